@@ -1,0 +1,1 @@
+"""Durable LLM agents for Flask, on your own PostgreSQL."""

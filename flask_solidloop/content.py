@@ -1,0 +1,87 @@
+"""What a message holds: text, or a list of text, images and documents."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias
+
+MAX_ATTACHMENT_BYTES = 32 * 2**20
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """Bytes that go to the model beside text."""
+
+    data: bytes = field(repr=False)
+    media_type: str
+
+    def __post_init__(self) -> None:
+        kind = type(self).__name__
+        if not isinstance(self.data, bytes) or not self.data:
+            raise ValueError(f"{kind} takes the file's bytes, such as path.read_bytes().")
+        if len(self.data) > MAX_ATTACHMENT_BYTES:
+            raise ValueError(f"{kind} takes up to {MAX_ATTACHMENT_BYTES >> 20} MiB. Send less.")
+        media_type = self.media_type.partition(";")[0].strip().lower()
+        if not re.fullmatch(r"[\w.+-]+/[\w.+-]+", media_type):
+            raise ValueError(f"{self.media_type!r} is not a media type, such as 'image/png'.")
+        object.__setattr__(self, "media_type", media_type)
+
+    @cached_property
+    def base64(self) -> str:
+        return base64.b64encode(self.data).decode()
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
+
+
+@dataclass(frozen=True)
+class Image(Attachment):
+    """A picture: `Image(path.read_bytes(), "image/png")`."""
+
+
+@dataclass(frozen=True)
+class Document(Attachment):
+    """A file for the model to read: `Document(path.read_bytes(), name="invoice.pdf")`."""
+
+    media_type: str = "application/pdf"
+    name: str | None = None
+
+
+Part: TypeAlias = str | Image | Document
+Content: TypeAlias = str | Sequence[Part]
+
+
+def parts_of(content: Content) -> Sequence[Part]:
+    return [content] if isinstance(content, str) else content
+
+
+def text_of(content: Content) -> str:
+    """The text alone, with a line break between parts."""
+    return "\n".join(part for part in parts_of(content) if isinstance(part, str))
+
+
+def storable(text: str) -> str:
+    """Replace what PostgreSQL and UTF-8 cannot hold, NUL and lone surrogates, with U+FFFD."""
+    if not text.isascii() and _SURROGATE.search(text):
+        # The round trip also joins the halves of a pair that arrived in two deltas.
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text.replace("\x00", "\ufffd")
+
+
+def storable_json(value: Any) -> Any:
+    """`storable`, for every string in a JSON value."""
+    if isinstance(value, str):
+        return storable(value)
+    if isinstance(value, dict):
+        return {storable_json(key): storable_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [storable_json(item) for item in value]
+    return value

@@ -1,0 +1,44 @@
+"""The exceptions that users raise or catch."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class SolidLoopError(Exception):
+    """The base of every error that Flask-SolidLoop raises."""
+
+
+class ConfigurationError(SolidLoopError):
+    """The app, an agent, a provider or a toolset is set up wrongly. The message gives the fix."""
+
+
+class InvalidTransition(SolidLoopError):
+    """A loop or a tool call is in a state that does not allow what was asked."""
+
+
+class ToolError(SolidLoopError):
+    """Raise it in a tool to answer the caller with this text, as an error."""
+
+
+class Postpone(SolidLoopError):
+    """Raise it in a middleware to try the step again later. No retry or step is spent."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"postponed for {seconds} s")
+        self.seconds = max(0.0, float(seconds))
+
+
+class Pause(SolidLoopError):
+    """Raise it in a middleware to pause the loop. `why` becomes `loop.error`."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(why)
+        self.why = why
+
+
+def did_you_mean(typed: str, known: Iterable[str]) -> str:
+    """The end of an error message: the nearest known name, or else all of them."""
+    names = sorted(known)
+    if nearest := get_close_matches(typed, names, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Known: {', '.join(names) or 'none'}."
