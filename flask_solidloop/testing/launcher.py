@@ -118,7 +118,7 @@ class LocalPostgres:
             self._initdb()
 
     def _initdb(self) -> None:
-        command = [self._binaries / "initdb", "-D", self._data, "--username=postgres"]
+        command = [str(self._binaries / "initdb"), "-D", str(self._data), "--username=postgres"]
         command += ["--auth=trust", "--encoding=UTF8", "--no-locale"]
         command += [] if self._settings["fsync"] else ["--no-sync"]
         try:
