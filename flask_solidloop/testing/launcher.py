@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Mapping
@@ -21,9 +22,9 @@ START_SECONDS = 120
 # The shell becomes the server, after it forks a watcher that reads our pipe. A line dismisses the
 # watcher. The end of the pipe means that we died, even by SIGKILL, so it clears up after us.
 DIE_WITH_PARENT = """
-folder=$1; shift; exec 3<&0
-(read _ <&3 || { kill -QUIT $$; sleep 1; rm -rf "$folder"; }) &
-exec "$@" </dev/null 3<&-
+folder=$1; shift
+{ (read _ <&3 || { kill -QUIT $$; sleep 1; rm -rf "$folder"; }) & } 3<&0
+exec "$@" </dev/null
 """
 
 
@@ -46,6 +47,7 @@ class LocalPostgres:
         self._chosen = Path(binaries) if binaries else None
         self._settings = {"listen_addresses": "", "port": 5432, "fsync": fsync, **(settings or {})}
         self._process: subprocess.Popen[bytes] | None = None
+        self._handle: int | None = None
 
     def __enter__(self) -> Self:
         # Not TMPDIR: a socket's path holds about 100 bytes, and `nobody` has to reach it.
@@ -62,6 +64,9 @@ class LocalPostgres:
     def __exit__(self, *exception: object) -> None:
         self._end(signal.SIGINT if self._kept else signal.SIGQUIT)
         shutil.rmtree(self._folder)
+        if self._handle is not None:
+            os.close(self._handle)
+            self._handle = None
 
     @property
     def url(self) -> str:
@@ -75,7 +80,7 @@ class LocalPostgres:
             return
         settings = {**self._settings, "unix_socket_directories": self._folder}
         options = [f"--{name}={value}" for name, value in settings.items()]
-        server = [str(self._binaries / "postgres"), "-D", str(self._data), *options]
+        server = [str(self._binaries / "postgres"), "-D", self._data_path, *options]
         with (self._folder / "log").open("wb") as log:
             self._process = subprocess.Popen(
                 ["/bin/sh", "-c", DIE_WITH_PARENT, "postgres", str(self._folder), *server],
@@ -108,24 +113,36 @@ class LocalPostgres:
         self._binaries = self._chosen or find_binaries(version)
         if version is None:
             self._data.mkdir(parents=True, exist_ok=True)
+            if any(self._data.iterdir()):
+                raise ConfigurationError(
+                    f"{self._data} is not empty, and holds no PostgreSQL data. Name a new folder."
+                )
+        self._data_path = str(self._data)
         if os.geteuid() == 0:
-            shutil.chown(self._folder, "nobody")
-            if not any(self._data.iterdir()):
-                shutil.chown(self._data, "nobody")
-            if self._binaries in bundled_binaries():  # A virtual environment under /root is closed.
-                self._binaries = copy_bundled(self._binaries, self._folder)
+            self._hand_to_nobody()
         if version is None:
             self._initdb()
 
+    def _hand_to_nobody(self) -> None:
+        """Gives `nobody` the data and the programs, without opening a folder such as /root."""
+        shutil.chown(self._folder, "nobody")
+        if not any(self._data.iterdir()):
+            shutil.chown(self._data, "nobody")
+        if self._binaries in bundled_binaries():
+            self._binaries = copy_bundled(self._binaries, self._folder)
+        if sys.platform == "linux":
+            self._handle = os.open(self._data, os.O_RDONLY)
+            self._data_path = f"/proc/self/fd/{self._handle}"
+
     def _initdb(self) -> None:
-        command = [str(self._binaries / "initdb"), "-D", str(self._data), "--username=postgres"]
+        command = [str(self._binaries / "initdb"), "-D", self._data_path, "--username=postgres"]
         command += ["--auth=trust", "--encoding=UTF8", "--no-locale"]
         command += [] if self._settings["fsync"] else ["--no-sync"]
         try:
             subprocess.run(command, check=True, capture_output=True, **self._process_options())
         except (OSError, subprocess.CalledProcessError) as error:
             said = error if isinstance(error, OSError) else error.stderr.decode(errors="replace")
-            hint = "\nAs root it runs as `nobody`, who must reach its programs and that folder."
+            hint = "\nAs root it runs as `nobody`, who must be able to run its programs."
             raise ConfigurationError(
                 f"PostgreSQL could not set up {self._data}: {said}{'' if os.geteuid() else hint}"
             ) from None
@@ -137,7 +154,8 @@ class LocalPostgres:
         import pwd  # Not on Windows, where the rest of the test kit works with DATABASE_URL.
 
         nobody = pwd.getpwnam("nobody")  # PostgreSQL refuses to run as root.
-        return {**options, "user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        return {**options, **account, "pass_fds": [] if self._handle is None else [self._handle]}
 
     def _answers(self) -> bool:
         with suppress(psycopg.OperationalError), psycopg.connect(self.url.replace("+psycopg", "")):

@@ -50,28 +50,30 @@ def test_the_database_of_database_url_is_left_alone(server, monkeypatch, scheme,
     assert sql(server.url, "SELECT count(*) FROM pg_database WHERE NOT datistemplate") == 1
 
 
-def test_the_bundled_server_keeps_data_in_a_path_with_a_space(open_folder, monkeypatch):
+def test_the_bundled_server_keeps_data_in_a_private_path_with_a_space(tmp_path, monkeypatch):
+    tmp_path.chmod(0o700)
     monkeypatch.delenv("POSTGRES_BIN", raising=False)
-    data = open_folder / "my data"
+    data = tmp_path / "my data"
     with LocalPostgres(data, fsync=False, binaries=bundled_binaries()[0]) as first:
         sql(first.url, "CREATE TABLE kept AS SELECT version()")
         with pytest.raises(ConfigurationError, match="lock file"), LocalPostgres(data):
             pass
     with LocalPostgres(data, fsync=False) as second:
         assert sql(second.url, "SELECT version = version() FROM kept")
+    assert tmp_path.stat().st_mode & 0o777 == 0o700
 
 
-def test_a_folder_with_other_files_is_refused_and_left_as_it_was(open_folder):
-    (open_folder / "notes.txt").write_text("mine")
-    owner = open_folder.owner()
-    with pytest.raises(ConfigurationError, match="not empty"), LocalPostgres(open_folder):
+def test_a_folder_with_other_files_is_refused_and_left_as_it_was(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    owner = tmp_path.owner()
+    with pytest.raises(ConfigurationError, match="not empty"), LocalPostgres(tmp_path):
         pass
-    assert [path.name for path in open_folder.iterdir()] == ["notes.txt"]
-    assert open_folder.owner() == owner
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+    assert tmp_path.owner() == owner
 
 
-def test_missing_programs_are_named(open_folder):
-    with pytest.raises(ConfigurationError, match="initdb"), LocalPostgres(binaries=open_folder):
+def test_missing_programs_are_named(tmp_path):
+    with pytest.raises(ConfigurationError, match="initdb"), LocalPostgres(binaries=tmp_path):
         pass
 
 
