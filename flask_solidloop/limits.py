@@ -1,0 +1,50 @@
+"""The limits that an agent sets on its loops."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from math import isfinite
+
+from flask_solidloop.errors import ConfigurationError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """What a loop and its children may spend before it pauses: tokens, dollars, seconds of work."""
+
+    tokens: int | None = None
+    cost: Decimal | float | None = None
+    seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            check_amount(f"Budget's {name}", value, optional=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compaction:
+    """Summarise the history once the prompt has `at_tokens`, but for the last `keep_tokens`.
+
+    By default that is at 80% of the model's window, and a fifth of that is kept.
+    """
+
+    at_tokens: int | None = None
+    keep_tokens: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            check_amount(f"Compaction's {name}", value, optional=True)
+        if self.at_tokens is not None and (self.keep_tokens or 0) >= self.at_tokens:
+            raise ConfigurationError("Compaction's keep_tokens must be less than its at_tokens.")
+
+
+def check_amount(name: str, value: object, *, optional: bool = False) -> None:
+    if value is None and optional:
+        return
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | float | Decimal)
+        or not isfinite(value)
+        or value < 0
+    ):
+        wanted = "a number of zero or more" + (", or None" if optional else "")
+        raise ConfigurationError(f"{name} must be {wanted}, not {value!r}.")

@@ -1,0 +1,1 @@
+"""The models and all SQL. Nothing here decides what runs next."""

@@ -1,0 +1,63 @@
+"""Writes the wire log."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import sqlalchemy as sa
+
+from flask_solidloop.content import Attachment, storable
+from flask_solidloop.redaction import WireRecord
+from flask_solidloop.store import attachments, differences
+from flask_solidloop.store.models import Event
+from flask_solidloop.store.models.base import table_of
+from flask_solidloop.store.states import EventKind
+
+table = table_of(Event)
+
+_INSERT = table.insert().returning(table.c.id)
+_LONGEST_LABEL = 200
+
+
+@dataclass(frozen=True, slots=True)
+class StoredRequest:
+    """What the next request of a loop is stored as a difference from."""
+
+    event_id: int
+    body: bytes = field(repr=False)
+
+
+def log(
+    connection: sa.Connection,
+    kind: EventKind,
+    record: WireRecord,
+    *,
+    label: str | None = None,
+    base: StoredRequest | None = None,
+    stored: Sequence[Attachment] = (),
+    **links: int | str | None,
+) -> StoredRequest:
+    """`links` are further columns. `stored` attachments are left out of the bodies."""
+    body = attachments.cut_from(record.request, stored)
+    head, change, tail = differences.difference(base.body, body) if base else (0, body, 0)
+    row = {
+        "kind": kind,
+        "label": label and storable(label[:_LONGEST_LABEL]),
+        "method": record.method,
+        "url": storable(record.url),
+        "status_code": record.status_code,
+        "duration": record.duration,
+        "error": record.error and storable(record.error),
+        "request_headers": record.request_headers,
+        "response_headers": record.response_headers,
+        "base_id": base.event_id if base else None,
+        "kept_head": head,
+        "kept_tail": tail,
+        "request_change": change,
+        "response_body": attachments.cut_from(record.response, stored),
+    }
+    return StoredRequest(connection.execute(_INSERT, row | links).scalar_one(), body)
+
+
+def read_request(connection: sa.Connection, event_id: int) -> StoredRequest | None:
+    body = differences.rebuild(connection, table, event_id)
+    return StoredRequest(event_id, body) if body else None

@@ -1,0 +1,27 @@
+"""Our tables, as ordinary SQLAlchemy models with a metadata of their own."""
+
+from flask_solidloop.store.models.base import SCHEMA, Base, metadata
+from flask_solidloop.store.models.event import Event
+from flask_solidloop.store.models.fleet import Callback, Worker, last_reap, live_text
+from flask_solidloop.store.models.inbound import McpInboundSession
+from flask_solidloop.store.models.loop import Loop
+from flask_solidloop.store.models.mcp import McpSession, McpTool
+from flask_solidloop.store.models.message import Message
+from flask_solidloop.store.models.tool_call import ToolCall
+
+__all__ = [
+    "SCHEMA",
+    "Base",
+    "Callback",
+    "Event",
+    "Loop",
+    "McpInboundSession",
+    "McpSession",
+    "McpTool",
+    "Message",
+    "ToolCall",
+    "Worker",
+    "last_reap",
+    "live_text",
+    "metadata",
+]

@@ -1,0 +1,127 @@
+"""What our models share: the metadata, column types and groups of columns."""
+
+from datetime import datetime
+from decimal import Decimal
+from enum import StrEnum
+from typing import Annotated, Any, cast
+from uuid import UUID
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, object_session
+from sqlalchemy.orm.exc import DetachedInstanceError
+
+from flask_solidloop.store import subjects
+
+SCHEMA = "solid_loop"
+
+metadata = sa.MetaData(
+    schema=SCHEMA,
+    naming_convention={
+        "pk": "%(table_name)s_pkey",
+        "fk": "%(table_name)s_%(column_0_name)s_fkey",
+        "uq": "%(table_name)s_%(column_0_N_name)s_key",
+        "ck": "%(table_name)s_%(constraint_name)s",
+    },
+)
+
+NOW = sa.func.clock_timestamp(type_=sa.DateTime(timezone=True))
+"""The only clock. `now()` is the start of the transaction, which a long tool leaves far behind."""
+
+JSON = postgresql.JSON(none_as_null=True)
+"""For what is replayed to a model: JSONB would reorder its keys."""
+JSONB = postgresql.JSONB(none_as_null=True)
+
+Id = Annotated[int, mapped_column(sa.BigInteger, sa.Identity(), primary_key=True, sort_order=-1)]
+Ref = Annotated[int, mapped_column(sa.BigInteger)]
+Count = Annotated[int, mapped_column(sa.BigInteger, server_default="0")]
+Seconds = Annotated[float, mapped_column(server_default="0")]
+Flag = Annotated[bool, mapped_column(server_default=sa.false())]
+Stamp = Annotated[datetime, mapped_column(server_default=NOW)]
+
+
+def owner(table: str) -> Any:
+    """A foreign key to the row that this one is deleted with."""
+    return mapped_column(sa.BigInteger, sa.ForeignKey(f"{table}.id", ondelete="CASCADE"))
+
+
+def one_of(states: type[StrEnum], name: str) -> Any:
+    """A text column that a CHECK holds to the values of an enum."""
+    return mapped_column(
+        sa.Enum(
+            states,
+            name=f"known_{name}",
+            native_enum=False,
+            create_constraint=True,
+            length=32,
+            values_callable=lambda members: [member.value for member in members],
+        )
+    )
+
+
+def where_set(name: str, *columns: str, unique: bool = False) -> sa.Index:
+    """An index of only those rows in which the first column is set."""
+    is_set = sa.text(f"{columns[0]} IS NOT NULL")
+    return sa.Index(name, *columns, unique=unique, postgresql_where=is_set)
+
+
+class Base(DeclarativeBase):
+    metadata = metadata
+    type_annotation_map = {  # noqa: RUF012
+        str: sa.Text,
+        float: sa.Double,
+        Decimal: sa.Numeric,
+        datetime: sa.DateTime(timezone=True),
+    }
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {(sa.inspect(self).identity or ['new'])[0]}>"
+
+    @property
+    def _session(self) -> Session:
+        if session := object_session(self):
+            return session
+        raise DetachedInstanceError(f"{self!r} is in no session. Load it again with db.session.")
+
+
+def table_of(model: type[Base]) -> sa.Table:
+    return cast(sa.Table, model.__table__)
+
+
+class Work:
+    """A row that a job is rung for, and that a worker then claims."""
+
+    due_at: Mapped[datetime | None]
+    """When the job that was rung for it may run."""
+    job_id: Mapped[UUID | None]
+    claim: Mapped[UUID | None]
+    """The token of the worker that is at it."""
+    lease_until: Mapped[datetime | None]
+    """The claim's first lease. Renewals are in `workers`, where no caller holds a lock."""
+
+
+class About:
+    """A row that is about one of the host's rows."""
+
+    subject_type: Mapped[str | None]
+    subject_id: Mapped[str | None]
+
+    @property
+    def subject(self) -> Any:
+        """The host's row, or `None` if there is none or it was deleted."""
+        if self.subject_type is None or self.subject_id is None:
+            return None
+        return subjects.load(cast(Base, self)._session, self.subject_type, self.subject_id)
+
+
+class Metered:
+    tokens_prompt: Mapped[Count]
+    tokens_completion: Mapped[Count]
+    tokens_cached: Mapped[Count]
+    tokens_cache_write: Mapped[Count]
+    cost: Mapped[Decimal | None]
+    """In dollars. `None` when no price is known."""
+
+    @property
+    def tokens_total(self) -> int:
+        return self.tokens_prompt + self.tokens_completion

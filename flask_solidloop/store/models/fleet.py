@@ -1,0 +1,68 @@
+"""What workers keep for each other. None of it is public."""
+
+from datetime import datetime
+from uuid import UUID
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy.orm import Mapped, mapped_column
+
+from flask_solidloop.store.models.base import Base, Count, Id, Ref, Stamp, Work, metadata, owner
+
+
+class Worker(Base):
+    """A worker process. It alone writes its row, so renewing its leases never waits for a lock."""
+
+    __tablename__ = "workers"
+
+    id: Mapped[UUID] = mapped_column(primary_key=True)
+    hostname: Mapped[str]
+    pid: Mapped[int]
+    queues: Mapped[list[str]] = mapped_column(ARRAY(sa.Text))
+    threads: Mapped[int]
+    held: Mapped[list[UUID]] = mapped_column(ARRAY(sa.Uuid))
+    """The claims whose leases last until `alive_until`."""
+    alive_until: Mapped[datetime]
+    started_at: Mapped[Stamp]
+    seen_at: Mapped[Stamp]
+    reaped_at: Mapped[datetime | None]
+
+
+class Callback(Base, Work):
+    """A hook that is owed a run after a commit. The row goes when the hook has returned."""
+
+    __tablename__ = "callbacks"
+    __table_args__ = (
+        sa.CheckConstraint("(claim IS NULL) = (lease_until IS NULL)", name="claim_has_a_lease"),
+        sa.Index("callbacks_by_loop", "loop_id"),
+    )
+
+    id: Mapped[Id]
+    loop_id: Mapped[int] = owner("loops")
+    hook: Mapped[str]
+    tool_call_id: Mapped[Ref | None]
+    attempts: Mapped[Count]
+    error: Mapped[str | None]
+    """Why the last attempt failed. With neither a job nor a claim, it has been given up."""
+    created_at: Mapped[Stamp]
+
+
+last_reap = sa.Table(
+    "last_reap",
+    metadata,
+    sa.Column("id", sa.Boolean, primary_key=True, server_default=sa.true()),
+    sa.Column("ran_at", sa.DateTime(timezone=True), nullable=False),
+    sa.CheckConstraint("id", name="one_row"),
+)
+
+# The text of turns in flight, in chunks that start `start` characters in. It is best effort, so it
+# skips the write-ahead log.
+live_text = sa.Table(
+    "live_text",
+    metadata,
+    sa.Column("message_id", sa.BigInteger, primary_key=True),
+    sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("start", sa.Integer, primary_key=True),
+    sa.Column("text", sa.Text, nullable=False),
+    prefixes=["UNLOGGED"],
+)

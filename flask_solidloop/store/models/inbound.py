@@ -1,0 +1,36 @@
+"""An outside MCP client's session with one of our toolsets."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from flask_solidloop.store.models.base import JSON, About, Base, Id, Stamp, where_set
+from flask_solidloop.store.models.event import Event
+
+
+class McpInboundSession(Base, About):
+    """Its subject is the principal who opened it."""
+
+    __tablename__ = "mcp_inbound_sessions"
+    __table_args__ = (
+        sa.UniqueConstraint("digest"),
+        where_set("mcp_inbound_sessions_by_subject", "subject_id", "subject_type"),
+        sa.Index("mcp_inbound_sessions_by_last_used_at", "last_used_at"),
+    )
+
+    id: Mapped[Id]
+    digest: Mapped[str]
+    """The SHA-256 of the session id, which only the client keeps."""
+    toolset: Mapped[str]
+    protocol_version: Mapped[str]
+    client_info: Mapped[dict[str, Any] | None] = mapped_column(JSON)
+    capabilities: Mapped[dict[str, Any] | None] = mapped_column(JSON)
+    created_at: Mapped[Stamp]
+    last_used_at: Mapped[Stamp]
+    ended_at: Mapped[datetime | None]
+
+    events: Mapped[list[Event]] = relationship(order_by=Event.id, viewonly=True)

@@ -1,0 +1,207 @@
+"""A loop: one conversation of an agent, with the verbs that change it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Generic, Self, cast
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+from typing_extensions import TypeVar
+
+from flask_solidloop.content import Content
+from flask_solidloop.limits import Budget
+from flask_solidloop.store import subjects
+from flask_solidloop.store.models.base import (
+    JSONB,
+    About,
+    Base,
+    Count,
+    Flag,
+    Id,
+    Metered,
+    Ref,
+    Seconds,
+    Stamp,
+    Work,
+    one_of,
+    owner,
+    where_set,
+)
+from flask_solidloop.store.models.event import Event
+from flask_solidloop.store.models.mcp import McpSession
+from flask_solidloop.store.models.message import Message
+from flask_solidloop.store.models.tool_call import ToolCall
+from flask_solidloop.store.states import CallStatus, LoopStatus, Reason, WaitingFor
+from flask_solidloop.store.verbs import When, verbs
+
+Output = TypeVar("Output", default=Any)
+
+
+class Loop(Base, About, Metered, Work, Generic[Output]):
+    """Every call that changes a loop joins the transaction of `db.session`. The caller commits."""
+
+    __tablename__ = "loops"
+    # No index covers a column that a step changes, so that steps update the row in place.
+    __table_args__ = (
+        sa.CheckConstraint("(claim IS NULL) = (lease_until IS NULL)", name="claim_has_a_lease"),
+        sa.CheckConstraint("claim IS NULL OR status = 'running'", name="claim_means_running"),
+        sa.CheckConstraint("claim IS NULL OR open_calls = 0", name="turn_waits_for_calls"),
+        sa.CheckConstraint(
+            "(waiting_for IS NOT NULL) = (status = 'waiting')", name="waiting_says_for_what"
+        ),
+        sa.CheckConstraint(
+            "(reason IS NOT NULL) = (status IN ('paused', 'failed'))", name="halted_says_why"
+        ),
+        sa.CheckConstraint(
+            "open_calls = 0 OR status NOT IN ('completed', 'stopped')", name="done_has_no_calls"
+        ),
+        sa.CheckConstraint(
+            "NOT frozen OR status NOT IN ('queued', 'running', 'waiting')", name="frozen_is_still"
+        ),
+        sa.Index(
+            "loops_key",
+            *("key", "agent", "subject_type", "subject_id"),
+            unique=True,
+            postgresql_where=sa.text("key IS NOT NULL"),
+            postgresql_nulls_not_distinct=True,
+        ),
+        sa.Index("loops_by_status", "status", "id"),
+        sa.Index("loops_by_agent", "agent", "id"),
+        where_set("loops_by_subject", "subject_id", "subject_type", "id"),
+        where_set("loops_by_parent", "parent_id"),
+        where_set("loops_by_due_at", "due_at"),
+        where_set("loops_by_finished_at", "finished_at"),
+    )
+
+    id: Mapped[Id]
+    agent: Mapped[str]
+    title: Mapped[str | None]
+    key: Mapped[str | None]
+    state: Mapped[dict[str, Any]] = mapped_column(JSONB, server_default="{}")
+    """The host's own JSON. Change it with `update_state`."""
+    status: Mapped[LoopStatus] = one_of(LoopStatus, "status")
+    waiting_for: Mapped[WaitingFor | None] = one_of(WaitingFor, "waiting_for")
+    reason: Mapped[Reason | None] = one_of(Reason, "reason")
+    error: Mapped[str | None]
+    frozen: Mapped[Flag]
+    steps: Mapped[Count]
+    model_seconds: Mapped[Seconds]
+    tool_seconds: Mapped[Seconds]
+    parent_id: Mapped[int | None] = owner("loops")
+    forked_from_id: Mapped[Ref | None]
+    created_at: Mapped[Stamp]
+    updated_at: Mapped[Stamp]
+    finished_at: Mapped[datetime | None]
+
+    # The rest is the engine's, and explained in `LoopRow`.
+    revision: Mapped[Count]
+    ancestors: Mapped[list[int]] = mapped_column(ARRAY(sa.BigInteger), server_default="{}")
+    parent_call_id: Mapped[Ref | None]
+    needs_turn: Mapped[Flag]
+    open_calls: Mapped[Count]
+    message_due_at: Mapped[datetime | None]
+    next_position: Mapped[Count]
+    draft_id: Mapped[Ref | None]
+    answer_id: Mapped[Ref | None]
+    recent_steps: Mapped[Count]
+    failures: Mapped[Count]
+    misfits: Mapped[Count]
+    reclaims: Mapped[Count]
+    not_before: Mapped[datetime | None]
+    unknown_since: Mapped[datetime | None]
+    unpriced: Mapped[Flag]
+    spent_tokens: Mapped[Count]
+    spent_cost: Mapped[Decimal] = mapped_column(server_default="0")
+    spent_seconds: Mapped[Seconds]
+    budget: Mapped[dict[str, Any] | None] = mapped_column(JSONB)
+    briefed_at: Mapped[datetime | None]
+    system_prompt: Mapped[str | None] = mapped_column(deferred=True)
+    quirks: Mapped[list[str]] = mapped_column(ARRAY(sa.Text), server_default="{}")
+    last_request_id: Mapped[Ref | None]
+    checkpoint_id: Mapped[Ref | None]
+    history_from: Mapped[Count]
+    overflow_tokens: Mapped[Ref | None]
+    trace_parent: Mapped[str | None]
+
+    parent: Mapped[Loop | None] = relationship(remote_side="Loop.id", viewonly=True)
+    children: Mapped[list[Loop]] = relationship(order_by="Loop.id", viewonly=True)
+    messages: Mapped[list[Message]] = relationship(
+        primaryjoin="and_(Loop.id == Message.loop_id, ~Message.hidden)",
+        order_by=Message.position,
+        viewonly=True,
+    )
+    pending_messages: Mapped[list[Message]] = relationship(
+        primaryjoin="and_(Loop.id == Message.loop_id, Message.due_at.is_not(None))",
+        order_by=(Message.due_at, Message.id),
+        viewonly=True,
+    )
+    tool_calls: Mapped[list[ToolCall]] = relationship(order_by=ToolCall.position, viewonly=True)
+    events: Mapped[list[Event]] = relationship(order_by=Event.id, viewonly=True)
+    mcp_sessions: Mapped[list[McpSession]] = relationship(order_by=McpSession.id, viewonly=True)
+
+    @classmethod
+    def for_subject(cls, subject: object) -> sa.Select[Any]:
+        """A `select` of the loops about this row, the newest first."""
+        table, key = subjects.identify(subject)
+        about = sa.select(cls).where(cls.subject_type == table, cls.subject_id == key)
+        return about.order_by(cls.id.desc())
+
+    @property
+    def output(self) -> Output | None:
+        """The final answer of a completed loop: text, or the agent's `output_type`."""
+        return cast("Output | None", verbs().output(self))
+
+    @property
+    def pending_approvals(self) -> list[ToolCall]:
+        """The calls that wait for `approve` or `reject`, those of child loops too."""
+        family = sa.or_(Loop.id == self.id, Loop.ancestors.contains([self.id]))
+        waiting = sa.select(ToolCall).where(ToolCall.status == CallStatus.AWAITING_APPROVAL)
+        return list(self._session.scalars(waiting.join(Loop).where(family).order_by(ToolCall.id)))
+
+    def send(self, content: Content, *, key: str | None = None, at: When = None) -> Message:
+        """Steers the next turn of a live loop, reopens an ended one, and waits on a paused one."""
+        return verbs().send(self, content, key, at)
+
+    def pause(self) -> None:
+        """Cuts a model turn off. Running tools finish and are recorded; nothing new starts."""
+        verbs().pause(self)
+
+    def resume(self, *, budget: Budget | None = None) -> None:
+        """Continues a paused or failed loop where it stood. `budget` replaces the agent's."""
+        verbs().resume(self, budget)
+
+    def stop(self) -> None:
+        """Abandons the work in flight, that of children too, and withdraws pending messages."""
+        verbs().stop(self)
+
+    def freeze(self) -> None:
+        """From now on it takes no work or messages, and is never pruned."""
+        verbs().freeze(self)
+
+    def unfreeze(self) -> None:
+        verbs().unfreeze(self)
+
+    def fork(self, message: Message) -> Loop[Output]:
+        """A new, paused loop with the history up to this message. No past tool runs again."""
+        return verbs().fork(self, message)
+
+    def update_state(self, /, **values: Any) -> None:
+        """Merges `values` into `state`, atomically."""
+        verbs().update_state(self, values)
+
+    def delete(self) -> None:
+        """Stops the loop and removes it, with its children and all that they stored."""
+        verbs().delete(self)
+
+    def wait(self, timeout: float | None = None) -> Self:
+        """Returns once the loop has ended, has paused or needs a person."""
+        verbs().wait(self, timeout)
+        return self
+
+    def stream(self, *, include: Iterable[str] = ("text", "status")) -> Iterator[Any]:
+        """Yields live updates. `"reasoning"` and `"tools"` can be included too."""
+        return verbs().stream(self, (include,) if isinstance(include, str) else tuple(include))

@@ -1,0 +1,85 @@
+"""A message: what a user, the model or a tool said in a loop."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from flask_solidloop.content import Content
+from flask_solidloop.store import attachments
+from flask_solidloop.store.models.base import (
+    JSON,
+    JSONB,
+    Base,
+    Flag,
+    Id,
+    Metered,
+    Ref,
+    Stamp,
+    one_of,
+    owner,
+    where_set,
+)
+from flask_solidloop.store.states import MessageStatus, Role
+from flask_solidloop.store.verbs import verbs
+
+if TYPE_CHECKING:
+    from flask_solidloop.store.models import Loop, ToolCall
+
+
+class Message(Base, Metered):
+    __tablename__ = "messages"
+    __table_args__ = (
+        sa.CheckConstraint("hidden OR status = 'completed'", name="visible_is_complete"),
+        sa.CheckConstraint(
+            "(position IS NULL) = (status IN ('pending', 'cancelled'))", name="delivered_is_placed"
+        ),
+        sa.CheckConstraint("(due_at IS NOT NULL) = (status = 'pending')", name="pending_is_due"),
+        sa.UniqueConstraint("loop_id", "position"),
+        where_set("messages_key", "key", "loop_id", unique=True),
+        sa.Index("messages_pending", "loop_id", postgresql_where=sa.text("due_at IS NOT NULL")),
+        sa.Index("messages_streaming", "id", postgresql_where=sa.text("status = 'streaming'")),
+    )
+
+    id: Mapped[Id]
+    loop_id: Mapped[int] = owner("loops")
+    position: Mapped[Ref | None]
+    """Its place in the loop, once it has one. Positions have gaps."""
+    role: Mapped[Role] = one_of(Role, "role")
+    status: Mapped[MessageStatus] = one_of(MessageStatus, "status")
+    hidden: Mapped[Flag]
+    """Not in the history: undelivered, unfinished, failed, or a checkpoint."""
+    is_checkpoint: Mapped[Flag]
+    """A summary that stands, in prompts, for the messages that were compacted."""
+    text: Mapped[str] = mapped_column(server_default="")
+    """The text of `content`, without images and documents."""
+    parts: Mapped[list[Any] | None] = mapped_column(JSON)
+    reasoning: Mapped[str] = mapped_column(server_default="")
+    native: Mapped[dict[str, Any] | None] = mapped_column(JSON, deferred=True)
+    model: Mapped[str | None]
+    ttft: Mapped[float | None]
+    tps: Mapped[float | None]
+    duration: Mapped[float | None]
+    error: Mapped[str | None]
+    meta: Mapped[dict[str, Any]] = mapped_column(JSONB, server_default="{}")
+    key: Mapped[str | None]
+    due_at: Mapped[datetime | None]
+    """When a pending message may be delivered."""
+    created_at: Mapped[Stamp]
+
+    loop: Mapped[Loop] = relationship(viewonly=True)
+    tool_calls: Mapped[list[ToolCall]] = relationship(order_by="ToolCall.position", viewonly=True)
+
+    @property
+    def content(self) -> Content:
+        """Text, or a list of text, `Image` and `Document` parts."""
+        if self.parts is None:
+            return self.text
+        return attachments.load(self._session.connection(), self.loop_id, self.parts)
+
+    def cancel(self) -> bool:
+        """Withdraws a message that was sent. `False` if it has been delivered already."""
+        return verbs().cancel(self)

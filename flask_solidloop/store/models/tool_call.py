@@ -1,0 +1,134 @@
+"""A tool call: what the model asked for, and what became of it."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+from uuid import UUID
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from flask_solidloop.content import Content
+from flask_solidloop.store.arguments import parse_arguments
+from flask_solidloop.store.models.base import (
+    JSON,
+    Base,
+    Count,
+    Flag,
+    Id,
+    Ref,
+    Stamp,
+    Work,
+    one_of,
+    owner,
+    where_set,
+)
+from flask_solidloop.store.states import CallStatus
+from flask_solidloop.store.verbs import verbs
+
+if TYPE_CHECKING:
+    from flask_solidloop.store.models import Loop, Message
+
+
+class ToolCall(Base, Work):
+    __tablename__ = "tool_calls"
+    __table_args__ = (
+        sa.CheckConstraint("(claim IS NULL) = (lease_until IS NULL)", name="claim_has_a_lease"),
+        sa.CheckConstraint("(claim IS NOT NULL) = (status = 'running')", name="running_is_claimed"),
+        sa.CheckConstraint(
+            "(finished_at IS NOT NULL) = "
+            "(status IN ('completed', 'failed', 'rejected', 'cancelled'))",
+            name="result_means_finished",
+        ),
+        sa.UniqueConstraint("loop_id", "position"),
+        sa.Index("tool_calls_by_message", "message_id"),
+        sa.Index("tool_calls_by_name", "name", "id"),
+        sa.Index("tool_calls_open", "loop_id", postgresql_where=sa.text("finished_at IS NULL")),
+        sa.Index(
+            "tool_calls_by_status",
+            *("status", "id"),
+            postgresql_where=sa.text("status <> 'completed'"),
+        ),
+        where_set("tool_calls_by_due_at", "due_at"),
+    )
+
+    id: Mapped[Id]
+    loop_id: Mapped[int] = owner("loops")
+    message_id: Mapped[int] = owner("messages")
+    position: Mapped[Ref]
+    """Kept for its result among the loop's messages, so that results keep the calls' order."""
+    call_id: Mapped[str]
+    """The provider's id for it."""
+    name: Mapped[str]
+    raw_arguments: Mapped[str]
+    """The model's own text, which may not be JSON."""
+    edited_arguments: Mapped[dict[str, Any] | None] = mapped_column(JSON)
+    status: Mapped[CallStatus] = one_of(CallStatus, "status")
+    idempotency_key: Mapped[UUID]
+    attempts: Mapped[Count]
+    duration: Mapped[float | None]
+    error: Mapped[str | None]
+    """For people, not for the model: a traceback, or what interrupted it."""
+    approved: Mapped[Flag]
+    decided_by: Mapped[str | None]
+    decided_at: Mapped[datetime | None]
+    created_at: Mapped[Stamp]
+    started_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None]
+
+    # The rest is the engine's, and explained in `CallRow`.
+    sequential: Mapped[Flag]
+    in_doubt: Mapped[Flag]
+    failures: Mapped[Count]
+    reclaims: Mapped[Count]
+    not_before: Mapped[datetime | None]
+    expires_at: Mapped[datetime | None]
+    settlement: Mapped[dict[str, Any] | None] = mapped_column(JSON)
+
+    loop: Mapped[Loop] = relationship(viewonly=True)
+    message: Mapped[Message] = relationship(viewonly=True)
+    result_message: Mapped[Message | None] = relationship(
+        primaryjoin="and_(ToolCall.loop_id == foreign(Message.loop_id),"
+        " ToolCall.position == foreign(Message.position))",
+        viewonly=True,
+    )
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What the tool runs with: a person's edit, else the model's. Empty if not JSON."""
+        if self.edited_arguments is not None:
+            return self.edited_arguments
+        try:
+            return parse_arguments(self.raw_arguments)
+        except ValueError:
+            return {}
+
+    @property
+    def result(self) -> Content | None:
+        """What the model was told, whole. `None` while the call is open."""
+        return self.result_message.content if self.result_message else None
+
+    @property
+    def is_error(self) -> bool:
+        return not self.status.is_open and self.status is not CallStatus.COMPLETED
+
+    def approve(self, *, by: object = None, arguments: dict[str, Any] | None = None) -> None:
+        """Lets the call run, with other `arguments` if given. The model is told of the edit."""
+        verbs().approve(self, by, arguments)
+
+    def reject(self, reason: str, *, by: object = None) -> None:
+        """The call does not run, and the model is told the reason."""
+        verbs().reject(self, reason, by)
+
+    def complete(self, result: object, *, by: object = None) -> None:
+        """Settles a deferred or interrupted call with what a tool might have returned."""
+        verbs().complete(self, result, by)
+
+    def fail(self, reason: str, *, by: object = None) -> None:
+        """Settles a deferred or interrupted call with an error."""
+        verbs().fail(self, reason, by)
+
+    def retry(self, *, by: object = None) -> None:
+        """Runs a deferred or interrupted call again, with the same idempotency key."""
+        verbs().retry(self, by)

@@ -1,0 +1,68 @@
+"""Names any mapped row by its table and primary key, and finds it again."""
+
+import json
+from typing import Any
+
+import sqlalchemy as sa
+from flask import current_app
+from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
+from sqlalchemy.orm import InstanceState, Mapper, Session, mapperlib
+from werkzeug.local import LocalProxy
+
+from flask_solidloop.errors import ConfigurationError
+
+
+def unwrap(subject: Any) -> Any:
+    """The row behind a proxy such as `current_user`."""
+    return subject._get_current_object() if isinstance(subject, LocalProxy) else subject
+
+
+def is_row(subject: Any) -> bool:
+    return isinstance(sa.inspect(unwrap(subject), raiseerr=False), InstanceState)
+
+
+def identify(subject: Any) -> tuple[str, str]:
+    """The table names it, not the class, so that a model can be renamed or moved."""
+    if not is_row(subject):
+        raise TypeError(
+            f"A subject is a row of one of your models, not {type(unwrap(subject)).__name__}. "
+            "Pass the row itself, or None."
+        )
+    state: InstanceState[Any] = sa.inspect(unwrap(subject))
+    if state.identity is None and state.session is not None:
+        state.session.flush()
+    if state.identity is None:
+        raise ValueError("The subject has no primary key yet. Call db.session.add(subject) first.")
+    key = [str(part) for part in to_jsonable_python(state.identity, serialize_unknown=True)]
+    return _table_name(state.mapper), key[0] if len(key) == 1 else json.dumps(key)
+
+
+def load(session: Session, subject_type: str, subject_id: str) -> Any:
+    mapper = _find_mapper(subject_type)
+    texts = [subject_id] if len(mapper.primary_key) == 1 else json.loads(subject_id)
+    return session.get(mapper, tuple(map(_parse, mapper.primary_key, texts)))
+
+
+def _table_name(mapper: Mapper[Any]) -> str:
+    return str(mapper.base_mapper.local_table)
+
+
+def _find_mapper(table: str) -> Mapper[Any]:
+    # The app's own models come first: another app in this process may have a table of this name.
+    own = current_app.extensions["sqlalchemy"].Model.registry
+    for registry in [own, *mapperlib._all_registries()]:
+        for mapper in registry.mappers:
+            if mapper.inherits is None and _table_name(mapper) == table:
+                return mapper
+    raise ConfigurationError(
+        f"No model maps the table {table!r}, which holds a subject. Import it when the app starts."
+    )
+
+
+def _parse(column: sa.ColumnElement[Any], text: str) -> Any:
+    try:
+        kind = column.type.python_type
+    except NotImplementedError:  # A type of the host's own, which converts what it is given.
+        return text
+    return kind(text) if kind in (int, str) else TypeAdapter(kind).validate_python(text)
