@@ -1,0 +1,129 @@
+"""What an agent asks of a server, the same over every transport."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from flask_solidloop.mcp import headers, protocol
+from flask_solidloop.mcp.connection import Connection
+from flask_solidloop.mcp.context import CallContext
+from flask_solidloop.mcp.faults import McpError
+from flask_solidloop.mcp.offers import OfferedTool
+from flask_solidloop.mcp.protocol import Code, Json
+from flask_solidloop.mcp.results import as_text
+from flask_solidloop.mcp.servers import McpServer
+from flask_solidloop.mcp.transport import SessionState
+from flask_solidloop.redaction import WireRecord
+
+__all__ = ["Client", "SessionState"]
+
+logger = logging.getLogger("flask_solidloop.mcp")
+
+MOST_PAGES = 1000
+MOST_ROUNDS = 10
+
+
+class Client:
+    """It holds nothing open between calls, and connects by itself if it has no `state`."""
+
+    def __init__(
+        self,
+        server: McpServer,
+        ctx: CallContext,
+        log: Callable[[WireRecord], object],
+        state: SessionState | None = None,
+    ) -> None:
+        self.server = server
+        self.state = state
+        """Changes when a dead session is made again: store it after each call."""
+        self._ctx = ctx
+        self._log = log
+
+    def connect(self) -> SessionState:
+        with self._connection() as connection:
+            return connection.open()
+
+    def list_tools(self) -> list[Json]:
+        tools = self._list("tools")
+        if self.server.kind == "http" and self.state and self.state.era == "modern":
+            for tool in list(tools):
+                if not headers.can_mirror(protocol.member(tool, "inputSchema")):
+                    logger.warning("%r is left out: its x-mcp-header is invalid", tool["name"])
+                    tools.remove(tool)
+        return tools
+
+    def call_tool(self, tool: OfferedTool, arguments: Json) -> Json:
+        meta = {protocol.IDEMPOTENCY_KEY: self._ctx.idempotency_key}
+        params = {"name": tool.remote_name, "arguments": arguments, "_meta": meta}
+        return self._complete("tools/call", params, tool.input_schema)
+
+    def list_prompts(self) -> list[Json]:
+        return self._list("prompts")
+
+    def get_prompt(self, name: str, arguments: Json | None = None) -> Json:
+        texts = {key: as_text(value) for key, value in (arguments or {}).items()}
+        return self._complete("prompts/get", {"name": name, "arguments": texts})
+
+    def list_resources(self) -> list[Json]:
+        return self._list("resources")
+
+    def read_resource(self, uri: str) -> Json:
+        return self._complete("resources/read", {"uri": uri})
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        connection = Connection(self.server, self._ctx, self._log, self.state)
+        try:
+            yield connection
+        finally:
+            self.state = connection.state
+            connection.close()
+
+    def _list(self, kind: str) -> list[Json]:
+        entries: list[Json] = []
+        cursors: list[str] = []
+        with self._connection() as connection:
+            while len(cursors) < MOST_PAGES:
+                try:
+                    page = connection.request(
+                        f"{kind}/list", {"cursor": cursors[-1]} if cursors else {}
+                    )
+                except McpError as error:
+                    declared = connection.state is None or kind in connection.state.capabilities
+                    if error.code != Code.METHOD_NOT_FOUND or declared:
+                        raise
+                    return []
+                listed, cursor = page.get(kind), page.get("nextCursor")
+                entries += filter(_is_named, listed if isinstance(listed, list) else [])
+                if not isinstance(cursor, str) or cursor in cursors:
+                    return list({e.get("uri", e["name"]): e for e in entries}.values())
+                cursors.append(cursor)
+        raise McpError(f"{self.server.name!r} lists {kind} on more than {MOST_PAGES} pages.")
+
+    def _complete(self, method: str, params: Json, input_schema: Json | None = None) -> Json:
+        """A modern server may answer "not yet", with a state to hand back."""
+        resumed: Json = {}
+        with self._connection() as connection:
+            for round_ in range(MOST_ROUNDS):
+                result = connection.request(method, params | resumed, input_schema)
+                if result.get("resultType") != "input_required":
+                    return result
+                if result.get("inputRequests"):
+                    raise McpError(
+                        f"{self.server.name!r} asks for input by sampling, elicitation or roots, "
+                        "which an agent does not offer."
+                    )
+                resumed = {key: result[key] for key in ("requestState",) if key in result}
+                time.sleep(0.05 * round_)
+        raise McpError(f"{self.server.name!r} had no result after {MOST_ROUNDS} rounds.")
+
+
+def _is_named(entry: object) -> bool:
+    return (
+        isinstance(entry, dict)
+        and isinstance(entry.get("name"), str)
+        and isinstance(entry.get("uri", ""), str)
+    )

@@ -1,0 +1,58 @@
+"""What a tool knows about the call that it is serving."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, NoReturn
+from uuid import uuid4
+
+from flask_solidloop.errors import ToolError
+
+
+class CallContext:
+    """Annotate a parameter of a tool, prompt or resource with it. The caller never sees it."""
+
+    principal: Any
+    """Who is calling: an agent's `mcp_principal`, or what the blueprint's `auth` returned."""
+    idempotency_key: str
+    """The same on every attempt at one call. Hand it to whatever must not happen twice."""
+    attempt: int
+    session_id: str | None = None
+    """The caller's MCP session, if it has one: see `Toolset.on_initialize`."""
+
+    _in_loop: ClassVar[bool] = False
+    _failure: BaseException | None = None
+    """What the tool raised. Whoever holds the transaction reads it, and rolls back."""
+
+    def __init__(
+        self, *, principal: Any = None, idempotency_key: str | None = None, attempt: int = 1
+    ) -> None:
+        self.principal = principal
+        self.idempotency_key = idempotency_key or str(uuid4())
+        self.attempt = attempt
+
+    @property
+    def agent(self) -> Any:
+        """The calling `Agent`; `None` for an outside caller."""
+        return None
+
+    @property
+    def loop(self) -> Any:
+        """The calling `Loop`; `None` for an outside caller."""
+        return None
+
+    @property
+    def tool_call(self) -> Any:
+        """This `ToolCall`; `None` for an outside caller."""
+        return None
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether nobody waits for the result any more. A long tool should check it."""
+        return False
+
+    def defer(self, timeout: float | None = None) -> NoReturn:
+        """Park the call, holding no thread, until someone completes or fails it."""
+        raise ToolError(
+            "This tool answers later, and the call of an outside caller cannot be deferred. "
+            "Only an agent's loop can use it."
+        )

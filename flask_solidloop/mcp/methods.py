@@ -1,0 +1,177 @@
+"""What a toolset answers to each method of the protocol, in both eras."""
+
+from __future__ import annotations
+
+import logging
+from asyncio import CancelledError
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from flask_solidloop.errors import ToolError
+from flask_solidloop.mcp import protocol
+from flask_solidloop.mcp.context import CallContext
+from flask_solidloop.mcp.faults import McpError
+from flask_solidloop.mcp.protocol import Code, Json
+from flask_solidloop.mcp.results import error_result
+from flask_solidloop.mcp.tool import Tool
+
+if TYPE_CHECKING:
+    from flask_solidloop.mcp.toolset import BaseToolset
+
+logger = logging.getLogger("flask_solidloop.tools")
+
+# Not BaseException: that is how a loop parks a deferred call.
+FAILURES = (Exception, SystemExit, CancelledError)
+
+
+def dispatch(toolset: BaseToolset, message: Any, ctx: CallContext) -> Json | None:
+    if not protocol.is_request(message):
+        return toolset.error(message, Code.INVALID_REQUEST, "This is not a JSON-RPC 2.0 request.")
+    if "id" not in message:
+        return None
+    try:
+        modern = protocol.is_modern(message)
+        if modern:
+            check_version(claimed_version(message))
+        answer = (_MODERN if modern else _LEGACY).get(message["method"])
+        if answer is None:
+            raise McpError(f"There is no method {message['method']!r:.80}.", Code.METHOD_NOT_FOUND)
+        return toolset.result(message, answer(toolset, message.get("params") or {}, ctx))
+    except McpError as error:
+        return toolset.error(message, error.code or Code.INTERNAL_ERROR, str(error), error.data)
+    except ToolError as error:
+        ctx._failure = error
+        return toolset.error(message, Code.INVALID_PARAMS, str(error))
+    except FAILURES as error:
+        return toolset.error(message, Code.INTERNAL_ERROR, failed(message["method"], error, ctx))
+
+
+def failed(name: str, error: BaseException, ctx: CallContext) -> str:
+    """Keep an exception for the log, and tell the caller only its class: its text may be secret."""
+    ctx._failure = error
+    if isinstance(error, ToolError):
+        return str(error)
+    logger.error("%.80r failed", name, exc_info=error)
+    return f"{name:.128} failed with {type(error).__name__}."
+
+
+def claimed_version(message: Json) -> str:
+    meta = protocol.meta_of(message)
+    version = meta.get(protocol.VERSION_KEY)
+    if not isinstance(version, str) or not isinstance(meta.get(protocol.CAPABILITIES_KEY), dict):
+        raise McpError(
+            f"params._meta must hold {protocol.VERSION_KEY} and {protocol.CAPABILITIES_KEY}.",
+            Code.INVALID_PARAMS,
+        )
+    return version
+
+
+def check_version(version: str) -> None:
+    if version != protocol.MODERN_VERSION:
+        data = {"supported": [protocol.MODERN_VERSION], "requested": version}
+        raise McpError("Unsupported protocol version", Code.UNSUPPORTED_VERSION, data)
+
+
+def modern_result(toolset: BaseToolset, method: str, result: Json) -> Json:
+    # A catalogue may differ by caller and by the moment, so nobody may share or keep one.
+    cacheable = method.endswith(("/list", "/read", "/discover"))
+    caching = {"ttlMs": 0, "cacheScope": "private"} if cacheable else {}
+    meta = {protocol.SERVER_INFO_KEY: toolset._info, **result.get("_meta", {})}
+    return {"resultType": "complete", **caching, **result, "_meta": meta}
+
+
+def open_tool(toolset: BaseToolset, name: str, ctx: CallContext) -> Tool | None:
+    tool = toolset.find_tool(name, ctx)
+    return tool if tool is not None and tool._is_open_to(ctx) else None
+
+
+def _introduction(toolset: BaseToolset) -> Json:
+    capabilities: Json = {"tools": {}, "prompts": {}, "resources": {}}
+    instructions = {"instructions": toolset.instructions} if toolset.instructions else {}
+    return {"capabilities": capabilities, **instructions}
+
+
+def _initialize(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:
+    ctx.session_id = toolset.on_initialize(params, ctx)
+    asked = params.get("protocolVersion")
+    version = asked if asked in protocol.LEGACY_VERSIONS else protocol.LEGACY_VERSIONS[0]
+    return {"protocolVersion": version, "serverInfo": toolset._info, **_introduction(toolset)}
+
+
+def _discover(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:
+    return {"supportedVersions": [protocol.MODERN_VERSION], **_introduction(toolset)}
+
+
+def _list_tools(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:
+    return {"tools": [t._listing for t in toolset.available_tools(ctx) if t._is_open_to(ctx)]}
+
+
+def _call_tool(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:
+    name = _text(params, "name")
+    tool = open_tool(toolset, name, ctx)
+    if tool is None:
+        raise _unknown("tool", name, _list_tools(toolset, params, ctx)["tools"])
+    try:
+        return tool._call(_arguments(params), ctx)
+    except FAILURES as error:
+        return error_result(failed(tool.name, error, ctx))
+
+
+def _list_prompts(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:
+    return {"prompts": [prompt._listing for prompt in toolset.available_prompts(ctx)]}
+
+
+def _get_prompt(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:
+    name = _text(params, "name")
+    prompt = toolset.find_prompt(name, ctx)
+    if prompt is None:
+        raise _unknown("prompt", name, _list_prompts(toolset, params, ctx)["prompts"])
+    return prompt._get(_arguments(params), ctx)
+
+
+def _list_resources(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:
+    return {"resources": [r.listing for r in toolset._resources.values() if not r.is_template]}
+
+
+def _list_templates(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:
+    return {"resourceTemplates": [r.listing for r in toolset._resources.values() if r.is_template]}
+
+
+def _read_resource(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:
+    uri = _text(params, "uri")
+    for resource in sorted(toolset._resources.values(), key=lambda r: r.is_template):
+        if (arguments := resource.match(uri)) is not None:
+            if contents := resource.read(uri, arguments, ctx):
+                return {"contents": [contents]}
+            break
+    modern = protocol.VERSION_KEY in protocol.member(params, "_meta")
+    code = Code.INVALID_PARAMS if modern else Code.RESOURCE_NOT_FOUND
+    raise McpError("Resource not found", code, {"uri": uri})
+
+
+def _text(params: Json, key: str) -> str:
+    if not isinstance(value := params.get(key), str):
+        raise McpError(f"params.{key} must be a string.", Code.INVALID_PARAMS)
+    return value
+
+
+def _arguments(params: Json) -> Any:
+    return {} if params.get("arguments") is None else params["arguments"]
+
+
+def _unknown(kind: str, name: str, listed: list[Json]) -> McpError:
+    names = ", ".join(entry["name"] for entry in listed) or "none"
+    return McpError(f"There is no {kind} {name!r:.130}. Known: {names}.", Code.INVALID_PARAMS)
+
+
+_SHARED: dict[str, Callable[[BaseToolset, Json, CallContext], Json]] = {
+    "tools/list": _list_tools,
+    "tools/call": _call_tool,
+    "prompts/list": _list_prompts,
+    "prompts/get": _get_prompt,
+    "resources/list": _list_resources,
+    "resources/templates/list": _list_templates,
+    "resources/read": _read_resource,
+}
+_LEGACY = _SHARED | {"initialize": _initialize, "ping": lambda *_: {}}
+_MODERN = _SHARED | {"server/discover": _discover}

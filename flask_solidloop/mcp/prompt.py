@@ -1,0 +1,57 @@
+"""One prompt: a function that writes the opening messages of a conversation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from flask_solidloop.mcp.context import CallContext
+from flask_solidloop.mcp.protocol import Json
+from flask_solidloop.mcp.results import content_blocks
+from flask_solidloop.mcp.signature import Signature
+
+
+class Prompt:
+    """What `@toolset.prompt` makes.
+
+    The function returns content, which the user says, or a list of such and of
+    `{"role": "assistant", "content": ...}`.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+    ) -> None:
+        self._signature = signature = Signature(function)
+        self.function = function
+        self.name = name or signature.name
+        self.description = description or signature.description
+        arguments = [
+            {"name": key, "required": key in signature.schema.get("required", ())}
+            | ({"description": schema["description"]} if "description" in schema else {})
+            for key, schema in signature.schema["properties"].items()
+        ]
+        self._listing = {"name": self.name, "description": self.description, "arguments": arguments}
+
+    def __repr__(self) -> str:
+        return f"<Prompt {self.name}>"
+
+    def _get(self, arguments: Any, ctx: CallContext) -> Json:
+        written = self._signature.call(self._signature.validate(arguments), ctx)
+        messages = []
+        for item in written if isinstance(written, list | tuple) else [written]:
+            match item:
+                case {"role": "user" | "assistant" as role, "content": content}:
+                    parts = content if isinstance(content, list | tuple) else [content]
+                case {"role": role}:
+                    raise ValueError(
+                        f"A message of {self.name} has the role {role!r}. "
+                        'Give it "content", and the role "user" or "assistant".'
+                    )
+                case _:
+                    role, parts = "user", [item]
+            messages += [{"role": role, "content": b} for p in parts for b in content_blocks(p)]
+        return {"description": self.description, "messages": messages}

@@ -1,0 +1,115 @@
+"""Python values as MCP content, and MCP content as what a model can read."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+from urllib.parse import quote, unquote
+
+from pydantic_core import to_jsonable_python
+
+from flask_solidloop.content import Attachment, Content, Document, Image, Part, storable, text_of
+from flask_solidloop.mcp.protocol import Json, member
+
+# A provider refuses a whole request, and so the loop, over one attachment of another type.
+_IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
+_ATTACHMENT = "attachment:///"
+
+
+def tool_result(value: Any) -> Json:
+    """Any Python value as a `CallToolResult`."""
+    return {"content": content_blocks(value), "isError": False}
+
+
+def error_result(text: str) -> Json:
+    return {"content": content_blocks(text), "isError": True}
+
+
+def content_blocks(value: Any) -> list[Json]:
+    if value is None:
+        return []
+    if isinstance(value, list | tuple) and any(isinstance(item, Attachment) for item in value):
+        return [_block(item) for item in value]
+    return [_block(value)]
+
+
+def as_text(value: Any) -> str:
+    if not isinstance(value, str):
+        plain = to_jsonable_python(value, inf_nan_mode="strings", fallback=_plain)
+        value = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+    return storable(value)
+
+
+def resource_contents(uri: str, value: Any, media_type: str | None) -> Json:
+    if isinstance(value, Attachment):
+        value, media_type = value.data, value.media_type
+        if media_type.startswith("text/") or media_type.endswith(("json", "xml")):
+            value = value.decode(errors="replace")
+    if isinstance(value, bytes):
+        blob = base64.b64encode(value).decode()
+        return {"uri": uri, "mimeType": media_type or "application/octet-stream", "blob": blob}
+    usual = "text/plain" if isinstance(value, str) else "application/json"
+    return {"uri": uri, "mimeType": media_type or usual, "text": as_text(value)}
+
+
+def _block(value: Any) -> Json:
+    if not isinstance(value, Attachment):
+        return {"type": "text", "text": as_text(value)}
+    kind = value.media_type.partition("/")[0]
+    if kind in ("image", "audio"):
+        return {"type": kind, "data": value.base64, "mimeType": value.media_type}
+    name = getattr(value, "name", None) or ""
+    uri = name if "://" in name else _ATTACHMENT + quote(name)
+    return {"type": "resource", "resource": resource_contents(uri, value, None)}
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "_asdict"):  # a row of a query
+        return value._asdict()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if any("__str__" in vars(base) for base in type(value).__mro__[:-1]):
+        return str(value)
+    if isinstance(value, Iterable):
+        return list(value)
+    raise TypeError(
+        f"A {type(value).__name__} cannot be sent as JSON. "
+        "Return a dict of its fields, or annotate the return type with a Pydantic model."
+    )
+
+
+def result_content(result: Json) -> Content:
+    """What the model sees of a `CallToolResult`. What it cannot read is named, not dropped."""
+    blocks = result.get("content") or []
+    parts = [_part(block) for block in (blocks if isinstance(blocks, list) else [blocks])]
+    if not parts and result.get("structuredContent") is not None:
+        return as_text(result["structuredContent"])
+    return text_of(parts) if all(isinstance(part, str) for part in parts) else parts
+
+
+def _part(block: Any) -> Part:
+    match block:
+        case {"type": "text", "text": str(text)} | {"resource": {"text": str(text)}}:
+            return storable(text)
+        case {"type": "image" | "audio", "data": str(data)}:
+            return _attachment(data, block.get("mimeType"), "")
+        case {"resource": {"blob": str(data)}}:
+            resource = member(block, "resource")
+            return _attachment(data, resource.get("mimeType"), str(resource.get("uri", "")))
+    return as_text(block)
+
+
+def _attachment(data: str, media_type: Any, uri: str) -> Part:
+    media_type = str(media_type).partition(";")[0].strip().lower().replace("/jpg", "/jpeg")
+    name = storable(unquote(uri.rpartition("/")[2]))
+    try:
+        if media_type in _IMAGE_TYPES:
+            return Image(base64.b64decode(data), media_type)
+        if media_type == "application/pdf":
+            return Document(base64.b64decode(data), name=name or None)
+        why = "the model cannot read this type"
+    except ValueError:
+        why = "it is damaged or too large"
+    return storable(f"[{name or 'An attachment'} ({media_type}) was left out: {why}.]")

@@ -1,0 +1,105 @@
+"""A Python function, seen from outside: its description, its schema, and a checked call."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from inspect import Parameter
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+import docstring_parser
+from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+
+from flask_solidloop.errors import ConfigurationError
+from flask_solidloop.mcp.context import CallContext
+from flask_solidloop.mcp.protocol import Json, encode
+from flask_solidloop.mcp.schemas import InvalidArguments, Untitled
+
+
+class Signature:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.name: str = getattr(function, "__name__", type(function).__name__)
+        try:
+            declared = inspect.signature(
+                function, eval_str=True, locals={"CallContext": CallContext}
+            )
+        except NameError as error:
+            raise ConfigurationError(
+                f"The type hints of {self.name} cannot be read: {error}. "
+                "Define or import that type at the top of the module, above the function."
+            ) from None
+        self.returns = declared.return_annotation
+        self.description, notes = _read_docstring(getattr(function, "func", function))
+
+        parameters = list(declared.parameters.values())
+        if any(p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in parameters):
+            raise ConfigurationError(
+                f"{self.name} is called with named arguments. Remove its *args or its '/'."
+            )
+        self._contexts = [p.name for p in parameters if _is_context(p.annotation)]
+        self.takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        named = [p for p in parameters if p.kind != p.VAR_KEYWORD and p.name not in self._contexts]
+        # Numbered fields under aliases, since a parameter may be called `json` or `model_config`.
+        self._names = {f"p{index}": p.name for index, p in enumerate(named)}
+        fields: Json = {key: _field(p, notes) for key, p in zip(self._names, named, strict=True)}
+        # NaN is above no limit, so it would slip past a rule such as `amount > 100`.
+        config = ConfigDict(extra="allow" if self.takes_any else "forbid", allow_inf_nan=False)
+        try:
+            self._model = create_model(self.name, __config__=config, **fields)
+            self.schema = self._model.model_json_schema(schema_generator=Untitled)
+        except PydanticUserError as error:
+            raise ConfigurationError(
+                f"A parameter of {self.name} has a type that JSON cannot carry. Take plain values, "
+                f"such as a row's id, or a Pydantic model. {error.message.splitlines()[0]}"
+            ) from None
+        del self.schema["title"]
+
+    def validate(self, arguments: Any) -> Json:
+        """The arguments as the function's types, with its defaults filled in."""
+        try:
+            values = self._model.model_validate_json(encode(arguments))
+        except ValidationError as error:
+            raise InvalidArguments((e["loc"], e["msg"]) for e in error.errors()) from None
+        named = {name: values.__dict__[key] for key, name in self._names.items()}
+        return (values.model_extra or {}) | named
+
+    def call(self, validated: Json, ctx: CallContext) -> Any:
+        return awaited(self.function(**validated | dict.fromkeys(self._contexts, ctx)))
+
+
+def awaited(value: Any) -> Any:
+    """Run a coroutine to its end in this thread, where it inherits the app context."""
+    return asyncio.run(value) if inspect.iscoroutine(value) else value
+
+
+def _is_context(annotation: Any) -> bool:
+    if get_origin(annotation) in (Union, UnionType, Annotated):
+        return any(map(_is_context, get_args(annotation)))
+    return inspect.isclass(annotation) and CallContext in annotation.__mro__
+
+
+def _field(parameter: Parameter, notes: dict[str, str]) -> tuple[Any, Any]:
+    annotation = Any if parameter.annotation is Parameter.empty else parameter.annotation
+    field = Field(alias=parameter.name)
+    if note := notes.get(parameter.name):
+        field = Field(alias=parameter.name, description=note)
+    default = ... if parameter.default is Parameter.empty else parameter.default
+    return Annotated[annotation, field], default
+
+
+def _read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
+    """The description, and the note on each parameter, in Google, NumPy or Sphinx style."""
+    text = inspect.getdoc(function) or ""
+    parsed = docstring_parser.parse(text)
+    if not parsed.params:
+        return text, {}
+    sections = [
+        f"{section.args[0].capitalize()}: {section.description}"
+        for section in parsed.meta
+        if section.description and section not in parsed.params
+    ]
+    description = "\n\n".join([(parsed.description or "").strip(), *sections]).strip()
+    return description, {p.arg_name: p.description or "" for p in parsed.params}

@@ -1,0 +1,119 @@
+"""One tool: a function, its schemas, and the rules for running it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack, get_args
+
+from flask_solidloop.errors import ConfigurationError, did_you_mean
+from flask_solidloop.mcp.context import CallContext
+from flask_solidloop.mcp.protocol import Json
+from flask_solidloop.mcp.results import tool_result
+from flask_solidloop.mcp.schemas import check_arguments, checked_schema, output_of
+from flask_solidloop.mcp.signature import Signature
+
+IfInterrupted: TypeAlias = Literal["retry", "report", "ask"]
+ApprovalRule: TypeAlias = bool | Callable[[dict[str, Any], CallContext], Any]
+
+DEFAULT_TIMEOUT = 600.0
+
+_HINTS = {
+    "read_only": "readOnlyHint",
+    "idempotent": "idempotentHint",
+    "destructive": "destructiveHint",
+    "open_world": "openWorldHint",
+}
+
+
+class ToolOptions(TypedDict, total=False):
+    name: str | None
+    title: str | None
+    description: str | None
+    input_schema: dict[str, Any] | None
+    timeout: float
+    requires_approval: ApprovalRule
+    if_interrupted: IfInterrupted | None
+    atomic: bool
+    needs_loop: bool
+    read_only: bool
+    idempotent: bool
+    destructive: bool
+    open_world: bool
+
+
+class Tool:
+    """What `@toolset.tool` makes. Build one yourself for a catalogue that changes at run time."""
+
+    def __init__(self, function: Callable[..., Any], **options: Unpack[ToolOptions]) -> None:
+        check_options(options, ToolOptions)
+        self._signature = signature = Signature(function)
+        self.function = function
+        self.name = options.get("name") or signature.name
+        if not re.fullmatch(r"[\w./-]{1,128}", self.name):
+            raise ConfigurationError(
+                f"{self.name!r} cannot name a tool. Pass name= with letters, digits, '_' and '-'."
+            )
+        self.description = options.get("description") or signature.description
+        self.timeout = checked_timeout(options.get("timeout", DEFAULT_TIMEOUT), self.name)
+        self.requires_approval = options.get("requires_approval", False)
+        self.if_interrupted = checked_if_interrupted(options.get("if_interrupted"), self.name)
+        self.atomic = options.get("atomic", False)
+        self.needs_loop = options.get("needs_loop", False)
+
+        given = options.get("input_schema")
+        self._schema_given = given is not None
+        self.input_schema = signature.schema if given is None else checked_schema(given, self.name)
+        self._output, self.output_schema = output_of(signature.returns)
+        hints = {hint: bool(options.get(key)) for key, hint in _HINTS.items() if key in options}
+        optional = {
+            "title": options.get("title"),
+            "outputSchema": self.output_schema,
+            "annotations": hints,
+        }
+        self._listing: Json = {
+            "name": self.name,
+            "description": self.description,
+            "inputSchema": self.input_schema,
+            **{key: value for key, value in optional.items() if value},
+        }
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+    def _is_open_to(self, ctx: CallContext) -> bool:
+        """Outside a loop there is nobody to ask for approval, and nowhere to wait."""
+        return ctx._in_loop or not (self.requires_approval or self.needs_loop)
+
+    def _validate(self, arguments: Any) -> Json:
+        if self._schema_given:
+            check_arguments(self.input_schema, arguments)
+        return self._signature.validate(arguments)
+
+    def _call(self, arguments: Any, ctx: CallContext) -> Json:
+        value = self._signature.call(self._validate(arguments), ctx)
+        if self._output is None:
+            return tool_result(value)
+        value = self._output.validate_python(value, from_attributes=True, by_name=True)
+        structured = self._output.dump_python(value, mode="json", by_alias=True)
+        return tool_result(structured) | {"structuredContent": structured}
+
+
+def check_options(options: Any, declared: type) -> None:
+    """A mistyped `requires_approval` must not pass in silence."""
+    for name in options.keys() - declared.__annotations__.keys():
+        advice = did_you_mean(name, declared.__annotations__)
+        raise ConfigurationError(f"There is no option {name!r}. {advice}")
+
+
+def checked_timeout(seconds: Any, owner: str) -> float:
+    if not isinstance(seconds, int | float) or not 0 < seconds < float("inf"):
+        raise ConfigurationError(f"The timeout of {owner} is {seconds!r}. Give seconds above 0.")
+    return float(seconds)
+
+
+def checked_if_interrupted(choice: IfInterrupted | None, owner: str) -> IfInterrupted | None:
+    if choice is not None and choice not in get_args(IfInterrupted):
+        advice = did_you_mean(str(choice), get_args(IfInterrupted))
+        raise ConfigurationError(f"if_interrupted of {owner} cannot be {choice!r}. {advice}")
+    return choice

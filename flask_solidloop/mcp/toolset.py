@@ -1,0 +1,143 @@
+"""A named set of tools, prompts and resources, behind one JSON-RPC entry."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, Unpack, overload
+
+from flask_solidloop.errors import ConfigurationError
+from flask_solidloop.mcp import methods, protocol
+from flask_solidloop.mcp.context import CallContext
+from flask_solidloop.mcp.prompt import Prompt
+from flask_solidloop.mcp.protocol import Json
+from flask_solidloop.mcp.resource import Resource
+from flask_solidloop.mcp.tool import Tool, ToolOptions
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+
+class BaseToolset:
+    """All of a `Toolset` but its blueprint. The decorators return their function unchanged."""
+
+    def __init__(
+        self, name: str, *, version: str = "0.0.0", instructions: str | None = None
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise ConfigurationError('A toolset needs a name, as in Toolset("orders").')
+        self.name = name
+        self.version = str(version)
+        self.instructions = instructions
+        self._tools: dict[str, Tool] = {}
+        self._prompts: dict[str, Prompt] = {}
+        self._resources: dict[str, Resource] = {}
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+    @overload
+    def tool(self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
+    @overload
+    def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+    def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+        """Offer a function as a tool. Its type hints and docstring describe it to the model."""
+
+        def register(function: F) -> F:
+            tool = Tool(function, **options)
+            self._add(self._tools, tool.name, tool)
+            return function
+
+        return _decorate(register, function, "tool")
+
+    @overload
+    def prompt(
+        self, function: F, /, *, name: str | None = None, description: str | None = None
+    ) -> F: ...
+    @overload
+    def prompt(
+        self, /, *, name: str | None = None, description: str | None = None
+    ) -> Callable[[F], F]: ...
+    def prompt(
+        self, function: Any = None, /, *, name: str | None = None, description: str | None = None
+    ) -> Any:
+        """Offer a function as a prompt, which clients show their user as a command."""
+
+        def register(function: F) -> F:
+            prompt = Prompt(function, name=name, description=description)
+            self._add(self._prompts, prompt.name, prompt)
+            return function
+
+        return _decorate(register, function, "prompt")
+
+    def resource(
+        self,
+        uri: str,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        media_type: str | None = None,
+    ) -> Callable[[F], F]:
+        """Offer what a function returns at `uri`, which may name its parameters as `{name}`."""
+        if not isinstance(uri, str) or ":" not in uri:
+            raise ConfigurationError('A resource needs a URI: @toolset.resource("docs://faq").')
+
+        def register(function: F) -> F:
+            resource = Resource(
+                function, uri, name=name, description=description, media_type=media_type
+            )
+            self._add(self._resources, uri, resource)
+            return function
+
+        return register
+
+    def available_tools(self, ctx: CallContext) -> Iterable[Tool]:
+        """The tools that this caller may list and call."""
+        return list(self._tools.values())
+
+    def find_tool(self, name: str, ctx: CallContext) -> Tool | None:
+        return next((tool for tool in self.available_tools(ctx) if tool.name == name), None)
+
+    def available_prompts(self, ctx: CallContext) -> Iterable[Prompt]:
+        """The prompts that this caller may list and get."""
+        return list(self._prompts.values())
+
+    def find_prompt(self, name: str, ctx: CallContext) -> Prompt | None:
+        return next((prompt for prompt in self.available_prompts(ctx) if prompt.name == name), None)
+
+    def on_initialize(self, params: dict[str, Any], ctx: CallContext) -> str | None:
+        """A caller opens a session. Return its id, which tools then see as `ctx.session_id`."""
+        return None
+
+    def deliver(self, message: dict[str, Any], ctx: CallContext) -> dict[str, Any] | None:
+        """Answer one JSON-RPC message, whoever sent it. A notification gets `None`."""
+        return methods.dispatch(self, message, ctx)
+
+    def result(self, message: dict[str, Any], result: dict[str, Any]) -> dict[str, Any]:
+        """The reply that gives `message` this result, in the form of its protocol version."""
+        if protocol.is_modern(message):
+            result = methods.modern_result(self, message["method"], result)
+        return protocol.success(message, result)
+
+    def error(
+        self, message: dict[str, Any], code: int, text: str, data: Any = None
+    ) -> dict[str, Any]:
+        """The reply that refuses `message` with a JSON-RPC error."""
+        return protocol.failure(message, code, text, data)
+
+    @property
+    def _info(self) -> Json:
+        return {"name": self.name, "version": self.version}
+
+    def _add(self, registry: dict[str, T], key: str, entry: T) -> None:
+        if key in registry:
+            kind = type(entry).__name__.lower()
+            raise ConfigurationError(f"{self.name} already has the {kind} {key!r}. Rename one.")
+        registry[key] = entry
+
+
+def _decorate(register: Callable[[Any], Any], function: Any, decorator: str) -> Any:
+    if function is None:
+        return register
+    if not callable(function):
+        raise ConfigurationError(f"Name the option, as in @toolset.{decorator}(name={function!r}).")
+    return register(function)

@@ -1,0 +1,119 @@
+"""How a message reaches a server."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from flask_solidloop.mcp import methods, protocol
+from flask_solidloop.mcp.context import CallContext
+from flask_solidloop.mcp.faults import McpFault, McpInterrupted, McpTimeout, McpUnavailable
+from flask_solidloop.mcp.protocol import Code, Json
+from flask_solidloop.mcp.results import error_result
+from flask_solidloop.redaction import WireRecord
+
+MAX_REPLY_BYTES = 64 * 2**20
+
+
+class Transport(Protocol):
+    """Your own way to a server, for `McpServer(name, transport)`. A toolset is one, too.
+
+    Raise `McpUnavailable` when a message surely had no effect. After any other exception the
+    call counts as interrupted. Many threads call it at once.
+    """
+
+    def deliver(self, message: dict[str, Any], ctx: CallContext, /) -> dict[str, Any] | None:
+        """Send one JSON-RPC message and return its reply, or `None` for a notification."""
+
+
+@dataclass(slots=True)
+class SessionState:
+    """What is known of a server once connected. The next job, on any worker, starts from it."""
+
+    era: Literal["legacy", "modern"]
+    protocol_version: str
+    session_id: str | None = None
+    server_info: Json = field(default_factory=dict)
+    capabilities: Json = field(default_factory=dict)
+    instructions: str | None = None
+
+
+@dataclass(slots=True)
+class Exchange:
+    """One message on its way. A channel fills in the record, and a new session's id."""
+
+    message: Json
+    record: WireRecord
+    protocol_version: str | None
+    session_id: str | None
+    input_schema: Json | None = None
+    """That of the tool being called."""
+
+
+class Channel:
+    """One client's line to a server, open for one operation."""
+
+    needs_handshake = False
+    """Whether the other end has just started, and so has not heard of a legacy session."""
+
+    def send(self, exchange: Exchange) -> Any:
+        """Return the reply, or raise an `McpFault`."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Release what `send` opened."""
+
+
+class ToolsetChannel(Channel):
+    def __init__(self, transport: Transport, ctx: CallContext) -> None:
+        self._transport = transport
+        self._ctx = ctx
+
+    def send(self, exchange: Exchange) -> Any:
+        message, ctx = exchange.message, self._ctx
+        ctx.session_id, ctx._failure = exchange.session_id, None
+        try:
+            reply = self._transport.deliver(message, ctx)
+        except Exception as error:
+            reply = self._failed(message, error)
+        exchange.session_id = ctx.session_id
+        if reply is not None:
+            exchange.record.response = protocol.encode(reply)
+        return reply
+
+    def _failed(self, message: Json, error: Exception) -> Json:
+        """An overridden `deliver` that raises is treated as the tool would be."""
+        if message["method"] != "tools/call":
+            text = methods.failed(message["method"], error, self._ctx)
+            return protocol.failure(message, Code.INTERNAL_ERROR, text)
+        text = methods.failed(message["params"]["name"], error, self._ctx)
+        return protocol.success(message, error_result(text))
+
+
+class CustomChannel(ToolsetChannel):
+    def _failed(self, message: Json, error: Exception) -> Json:
+        if isinstance(error, McpFault):
+            raise error
+        methods.logger.warning("%s raised", type(self._transport).__name__, exc_info=error)
+        text = f"Its transport raised {type(error).__name__}."
+        if isinstance(error, ConnectionRefusedError):
+            raise McpUnavailable(text) from error
+        if isinstance(error, TimeoutError):
+            raise McpTimeout(text) from error
+        raise McpInterrupted(text) from error
+
+
+def answer_to(request: Json) -> Json:
+    """Our reply to a request from the server: we offer no sampling, elicitation or roots."""
+    if request["method"] == "ping":
+        return protocol.success(request, {})
+    return protocol.failure(request, Code.METHOD_NOT_FOUND, "This client does not offer that.")
+
+
+def is_reply_to(message: Json, received: Any) -> bool:
+    """Servers that reject a request before reading its id answer with a null or a made-up one."""
+    if not isinstance(received, dict) or "method" in received:
+        return False
+    return received.get("id") == message["id"] or (
+        "error" in received and not protocol.is_our_id(received.get("id"))
+    )
