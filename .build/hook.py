@@ -17,7 +17,7 @@ class Hook(BuildHookInterface):
         copy_htmx(Path(self.root, HTMX_TARGET))
         if version != "editable":
             build_data["artifacts"].append(HTMX_TARGET)
-            for revision in Path(self.root).glob("migrations_template/**/*.py"):
+            for revision in Path(self.root).glob("migrations_template/versions/*.*"):
                 inside = Path("flask_solidloop", revision.relative_to(self.root))
                 build_data["force_include"][str(revision)] = inside.as_posix()
 

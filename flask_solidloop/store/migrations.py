@@ -1,0 +1,119 @@
+"""Applies the revisions in migrations_template/, and checks that a database has them.
+
+Revisions are numbered, and each is handed its `op`. Alembic's own `op` is a global, which the
+host's migration is using when it calls ours.
+"""
+
+import time
+from functools import cache
+from pathlib import Path
+
+import alembic.op
+import sqlalchemy as sa
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
+from alembic.script import Script, ScriptDirectory
+
+from flask_solidloop.errors import ConfigurationError
+from flask_solidloop.store.models import SCHEMA
+
+VERSION_TABLE = "solid_loop_version"
+UPGRADE_LOCK = int.from_bytes(b"solidlp")
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+@cache
+def history() -> ScriptDirectory:
+    """Our revisions. A wheel has them inside the package, and a checkout beside it."""
+    inside = _PACKAGE / "migrations_template"
+    return ScriptDirectory(inside if inside.is_dir() else _PACKAGE.with_name(inside.name))
+
+
+def revisions() -> list[Script]:
+    """The oldest first."""
+    return sorted(history().walk_revisions(), key=lambda script: script.revision)
+
+
+def head() -> str:
+    return revisions()[-1].revision
+
+
+def current_revision(connection: sa.Connection) -> str | None:
+    return _context(connection).get_current_revision()
+
+
+def check_schema(connection: sa.Connection) -> None:
+    """Raises unless the tables are ready. Newer ones pass, for the sake of rolling deploys."""
+    current = current_revision(connection)
+    if current is None:
+        raise ConfigurationError(
+            "This database has no Flask-SolidLoop tables. Run `flask solidloop upgrade`."
+        )
+    if current < head():
+        raise ConfigurationError(
+            f"The Flask-SolidLoop tables are at revision {current}, and this version needs "
+            f"{head()}. Run `flask solidloop upgrade`."
+        )
+
+
+def upgrade(connection: sa.Connection | sa.Engine, revision: str = "head") -> list[str]:
+    """Applies what is missing up to `revision`, and returns the numbers of those applied.
+
+    Each revision commits by itself, on a new connection to the same database.
+    """
+    target = head() if revision == "head" else revision
+    if target not in (script.revision for script in revisions()):
+        raise ConfigurationError(
+            f"This version of Flask-SolidLoop has revisions up to {head()}, and no {revision!r}. "
+            "Install a newer one."
+        )
+    wanted = [script for script in revisions() if script.revision <= target]
+    return [script.revision for script in wanted if _apply(connection.engine, script)]
+
+
+def upgrade_schema(revision: str) -> None:
+    """Brings our tables up to `revision`, from inside a revision of the app's own history."""
+    context = alembic.op.get_context()
+    if context.as_sql:
+        raise ConfigurationError(
+            "Flask-SolidLoop's revisions cannot be printed with --sql. Run `flask solidloop "
+            "upgrade`, and start the range of --sql after this revision."
+        )
+    # The host's earlier revisions commit first: their locks on our tables would block us for good.
+    with context.autocommit_block():
+        upgrade(alembic.op.get_bind(), revision)
+
+
+def _apply(engine: sa.Engine, script: Script) -> bool:
+    """False if the database already has this revision, perhaps from a racing upgrade."""
+    with engine.execution_options(isolation_level="READ COMMITTED").begin() as connection:
+        _take_turn(connection)
+        if script.revision <= (current_revision(connection) or ""):
+            return False
+        # IF NOT EXISTS would still ask for the right to create schemas.
+        if not sa.inspect(connection).has_schema(SCHEMA):
+            connection.execute(sa.schema.CreateSchema(SCHEMA))
+        if getattr(script.module, "transactional", True):
+            script.module.upgrade(Operations(_context(connection)))
+        else:
+            # A concurrent index waits for every snapshot, and a driver's last query may keep one.
+            connection.exec_driver_sql("SELECT")
+            with engine.execution_options(isolation_level="AUTOCOMMIT").connect() as outside:
+                script.module.upgrade(Operations(_context(outside)))
+        _context(connection).stamp(history(), script.revision)
+        return True
+
+
+def _take_turn(connection: sa.Connection) -> None:
+    # The lock ends with the transaction, so it works behind PgBouncer. It is polled because a
+    # blocked statement keeps its snapshot, and the holder's concurrent index would wait for that.
+    while not connection.exec_driver_sql(
+        f"SELECT pg_try_advisory_xact_lock({UPGRADE_LOCK})"
+    ).scalar():
+        time.sleep(0.1)
+
+
+def _context(connection: sa.Connection) -> MigrationContext:
+    options = {"version_table": VERSION_TABLE, "version_table_schema": SCHEMA}
+    return MigrationContext.configure(connection, opts=options)
