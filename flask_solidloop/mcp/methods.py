@@ -55,6 +55,14 @@ def failed(name: str, error: BaseException, ctx: CallContext) -> str:
     return f"{name:.128} failed with {type(error).__name__}."
 
 
+def failure_reply(toolset: BaseToolset, message: Json, error: Exception, ctx: CallContext) -> Json:
+    """For an exception from around the tool: an overridden `deliver`, or the commit."""
+    if message["method"] != "tools/call":
+        return toolset.error(message, Code.INTERNAL_ERROR, failed(message["method"], error, ctx))
+    name = str(protocol.member(message, "params").get("name"))
+    return toolset.result(message, error_result(failed(name, error, ctx)))
+
+
 def claimed_version(message: Json) -> str:
     meta = protocol.meta_of(message)
     version = meta.get(protocol.VERSION_KEY)

@@ -30,7 +30,7 @@ from flask_solidloop.mcp.tool import (
     checked_timeout,
 )
 from flask_solidloop.mcp.toolset import BaseToolset
-from flask_solidloop.mcp.transport import Channel, CustomChannel, ToolsetChannel, Transport
+from flask_solidloop.mcp.transport import Channel, DirectChannel, Transport
 
 __all__ = [
     "HttpServer",
@@ -153,7 +153,7 @@ class McpServer:
         return None if self._toolset is None else self._toolset.find_tool(tool.remote_name, ctx)
 
     def _channel(self, ctx: CallContext) -> Channel:
-        return (CustomChannel if self._toolset is None else ToolsetChannel)(self._transport, ctx)
+        return DirectChannel(self._transport, ctx)
 
 
 class HttpServer(McpServer):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, get_args
@@ -95,7 +96,7 @@ class Tool:
         if self._output is None:
             return tool_result(value)
         value = self._output.validate_python(value, from_attributes=True, by_name=True)
-        structured = self._output.dump_python(value, mode="json", by_alias=True)
+        structured = json.loads(self._output.dump_json(value, by_alias=True))
         return tool_result(structured) | {"structuredContent": structured}
 
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NoReturn, Protocol
 
+from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.mcp import methods, protocol
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.faults import McpFault, McpInterrupted, McpTimeout, McpUnavailable
 from flask_solidloop.mcp.protocol import Code, Json
-from flask_solidloop.mcp.results import error_result
+from flask_solidloop.mcp.toolset import BaseToolset
 from flask_solidloop.redaction import WireRecord
+
+logger = logging.getLogger("flask_solidloop.mcp")
 
 MAX_REPLY_BYTES = 64 * 2**20
 
@@ -64,43 +68,36 @@ class Channel:
         """Release what `send` opened."""
 
 
-class ToolsetChannel(Channel):
+class DirectChannel(Channel):
+    """Calls `deliver`, of a toolset or of the user's own transport."""
+
     def __init__(self, transport: Transport, ctx: CallContext) -> None:
         self._transport = transport
         self._ctx = ctx
 
     def send(self, exchange: Exchange) -> Any:
-        message, ctx = exchange.message, self._ctx
+        transport, message, ctx = self._transport, exchange.message, self._ctx
         ctx.session_id, ctx._failure = exchange.session_id, None
         try:
-            reply = self._transport.deliver(message, ctx)
+            reply = transport.deliver(message, ctx)
         except Exception as error:
-            reply = self._failed(message, error)
-        exchange.session_id = ctx.session_id
+            if not isinstance(transport, BaseToolset):
+                _raise_as_fault(error)
+            reply = methods.failure_reply(transport, message, error, ctx)
+        exchange.session_id = None if ctx.session_id is None else str(ctx.session_id)
         if reply is not None:
             exchange.record.response = protocol.encode(reply)
         return reply
 
-    def _failed(self, message: Json, error: Exception) -> Json:
-        """An overridden `deliver` that raises is treated as the tool would be."""
-        if message["method"] != "tools/call":
-            text = methods.failed(message["method"], error, self._ctx)
-            return protocol.failure(message, Code.INTERNAL_ERROR, text)
-        text = methods.failed(message["params"]["name"], error, self._ctx)
-        return protocol.success(message, error_result(text))
 
-
-class CustomChannel(ToolsetChannel):
-    def _failed(self, message: Json, error: Exception) -> Json:
-        if isinstance(error, McpFault):
-            raise error
-        methods.logger.warning("%s raised", type(self._transport).__name__, exc_info=error)
-        text = f"Its transport raised {type(error).__name__}."
-        if isinstance(error, ConnectionRefusedError):
-            raise McpUnavailable(text) from error
-        if isinstance(error, TimeoutError):
-            raise McpTimeout(text) from error
-        raise McpInterrupted(text) from error
+def _raise_as_fault(error: Exception) -> NoReturn:
+    if isinstance(error, McpFault | ConfigurationError):
+        raise error
+    logger.warning("A transport raised", exc_info=error)
+    text = f"Its transport raised {type(error).__name__}."
+    if isinstance(error, ConnectionRefusedError):
+        raise McpUnavailable(text) from error
+    raise (McpTimeout if isinstance(error, TimeoutError) else McpInterrupted)(text) from error
 
 
 def answer_to(request: Json) -> Json:

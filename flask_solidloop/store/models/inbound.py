@@ -24,8 +24,10 @@ class McpInboundSession(Base, About):
 
     id: Mapped[Id]
     digest: Mapped[str]
-    """The SHA-256 of the session id, which only the client keeps."""
+    """A SHA-256 of the endpoint, the principal and the session id. Only the client has the id."""
     toolset: Mapped[str]
+    by: Mapped[str]
+    """The principal's name, which also one that is not a row has."""
     protocol_version: Mapped[str]
     client_info: Mapped[dict[str, Any] | None] = mapped_column(JSON)
     capabilities: Mapped[dict[str, Any] | None] = mapped_column(JSON)

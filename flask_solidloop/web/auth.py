@@ -1,0 +1,122 @@
+"""Who is at an MCP endpoint. Whatever is in doubt is refused."""
+
+from __future__ import annotations
+
+import hashlib
+import hmac
+import inspect
+import json
+import re
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+from uuid import UUID
+
+from flask import Request
+from pydantic_core import to_jsonable_python
+from werkzeug.wrappers import Response
+
+from flask_solidloop.errors import ConfigurationError
+from flask_solidloop.mcp.signature import awaited
+from flask_solidloop.store import subjects
+
+Auth: TypeAlias = Callable[[str | None, Request], Any]
+
+_BEARER = re.compile(r"(?i:bearer) +([!-~][ -~]*)")
+_LOOPBACK = re.compile(r"https?://(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?")
+_ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/*?#\s]+")
+
+
+def bearer_token(secret: str) -> Auth:
+    """An `auth` that admits whoever sends this secret, as the principal `"bearer_token"`."""
+    if not isinstance(secret, str) or not _BEARER.fullmatch(f"Bearer {secret.strip()}"):
+        raise ConfigurationError(
+            "bearer_token needs a secret of ASCII text, and it cannot be empty. Make one with "
+            "python -c 'import secrets; print(secrets.token_urlsafe())'."
+        )
+    # Digests, so that the time of a comparison does not tell the secret's length either.
+    expected = hashlib.sha256(secret.strip().encode()).digest()
+
+    def auth(token: str | None, request: Request) -> str | None:
+        given = hashlib.sha256((token or "").encode()).digest()
+        return "bearer_token" if hmac.compare_digest(given, expected) else None
+
+    return auth
+
+
+def checked_auth(auth: Auth) -> Auth:
+    try:
+        inspect.signature(auth).bind("token", "request")
+    except TypeError:
+        raise ConfigurationError(
+            "auth must be a function of (token, request) that returns who is calling, "
+            "such as auth=bearer_token(secret)."
+        ) from None
+    return auth
+
+
+def checked_origins(origins: Iterable[str]) -> frozenset[str]:
+    listed = origins.replace(",", " ").split() if isinstance(origins, str) else origins
+    found = frozenset(map(_as_browsers_send, listed))
+    for origin in found:
+        if not _ORIGIN.fullmatch(origin):
+            raise ConfigurationError(
+                f"{origin!r} is not an origin. List each in full, as 'https://app.example.com'."
+            )
+    return found
+
+
+def is_allowed(origin: str | None, allowed: Collection[str]) -> bool:
+    """A page from anywhere else could ride on its visitor's cookies, or on a rebound name."""
+    return origin is None or origin in allowed or bool(_LOOPBACK.fullmatch(origin))
+
+
+def token_of(request: Request) -> str | None:
+    bearer = _BEARER.fullmatch(request.headers.get("Authorization", "").strip())
+    return bearer[1] if bearer else None
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    principal: Any = field(repr=False)
+    name: str
+    identity: str = field(repr=False)
+    """Equal for two requests only if their principals are."""
+    subject_type: str | None = None
+    subject_id: str | None = None
+
+
+def authenticate(auth: Auth, token: str | None, request: Request) -> Caller | None:
+    principal = subjects.unwrap(awaited(auth(token, request)))
+    if not principal or _is_refusal(principal):
+        return None
+    if isinstance(principal, str | int | UUID):
+        return Caller(principal, str(principal), repr(principal))
+    if subjects.is_row(principal):
+        subject = subjects.identify(principal)
+        return Caller(principal, " ".join(subject), repr(subject), *subject)
+    # Its fields may hold credentials, so they go into the digest only.
+    identity = json.dumps(to_jsonable_python(principal, fallback=_essence), sort_keys=True)
+    digest = hashlib.sha256(identity.encode()).hexdigest()
+    return Caller(principal, f"{type(principal).__name__} {digest[:8]}", identity)
+
+
+def _is_refusal(value: Any) -> bool:
+    """What a view or Flask-Login would mean by "no", and Python counts as true."""
+    match value:
+        case Response() | BaseException() | (_, 401 | 403, *_) | (None | False, *_):
+            return True
+    return not getattr(value, "is_authenticated", True)
+
+
+def _essence(value: Any) -> Any:
+    if subjects.is_row(value):
+        return subjects.identify(value)
+    if hasattr(value, "get_id"):  # Flask-Login's
+        return value.get_id()
+    return getattr(value, "__dict__", None) or repr(value)
+
+
+def _as_browsers_send(origin: str) -> str:
+    origin = origin.strip().rstrip("/").lower()
+    return origin.removesuffix(":443" if origin.startswith("https:") else ":80")

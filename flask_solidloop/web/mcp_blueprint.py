@@ -1,0 +1,41 @@
+"""Mounts a toolset in a Flask app."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from flask import Blueprint, Response, current_app, request
+from flask.blueprints import BlueprintSetupState
+
+from flask_solidloop.mcp.toolset import BaseToolset
+from flask_solidloop.store.subjects import unwrap
+from flask_solidloop.web.auth import Auth, checked_auth, checked_origins
+from flask_solidloop.web.mcp_visit import Endpoint, Visit
+
+
+def mcp_blueprint(toolset: BaseToolset, auth: Auth, allowed_origins: Iterable[str]) -> Blueprint:
+    endpoint = Endpoint(toolset, checked_auth(auth), checked_origins(allowed_origins))
+    blueprint = Blueprint("mcp_" + re.sub(r"\W", "_", toolset.name), __name__)
+
+    def serve(**view_args: Any) -> Response:
+        db = current_app.extensions["sqlalchemy"]
+        return Visit(endpoint, unwrap(request), db.session()).respond()
+
+    @blueprint.record
+    def mount(state: BlueprintSetupState) -> None:
+        # With or without a last slash, and never by a redirect: clients drop their token at one.
+        rule = "" if state.url_prefix else "/"
+        state.add_url_rule(rule, "serve", serve, methods=_METHODS, strict_slashes=False)
+
+    @blueprint.url_value_preprocessor
+    def exempt_from_csrf(name: str | None, values: dict[str, Any] | None) -> None:
+        """Now, since the host may add Flask-WTF after us. We check the Origin instead."""
+        if csrf := current_app.extensions.get("csrf"):
+            csrf.exempt(blueprint)
+
+    return blueprint
+
+
+_METHODS = ("POST", "DELETE", "GET")

@@ -1,0 +1,86 @@
+"""Reads an HTTP request as MCP, and refuses one that breaks the transport's rules."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flask import Request
+from pydantic_core import from_json
+from werkzeug.exceptions import ClientDisconnected, RequestEntityTooLarge
+
+from flask_solidloop.mcp import headers, methods, protocol
+from flask_solidloop.mcp.faults import McpError
+from flask_solidloop.mcp.protocol import Code, Json
+from flask_solidloop.mcp.tool import Tool
+
+MAX_BODY_BYTES = 16 * 2**20
+MAX_BATCH = 100
+LONGEST_KEY = 255
+
+
+def refusal(status: int, text: str, code: int = Code.INVALID_REQUEST) -> McpError:
+    return McpError(text, code, status=status)
+
+
+def read_body(request: Request) -> bytes:
+    if not request.is_json:
+        raise refusal(415, "Send JSON, with Content-Type: application/json.")
+    limit = min(request.max_content_length or MAX_BODY_BYTES, MAX_BODY_BYTES)
+    # One more, since Werkzeug cuts a chunked body off at the limit without a word.
+    request.max_content_length = limit + 1
+    try:
+        if len(body := request.get_data()) <= limit:
+            return body
+    except RequestEntityTooLarge:
+        pass
+    except ClientDisconnected:
+        raise refusal(400, "The body ended early.", Code.PARSE_ERROR) from None
+    raise refusal(413, f"The body is over the limit of {limit:,} bytes.")
+
+
+def parse(body: bytes) -> Any:
+    try:
+        # This parser also stops at 200 levels of nesting.
+        return from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+    except ValueError as error:
+        raise refusal(400, f"The body cannot be read as JSON: {error}.", Code.PARSE_ERROR) from None
+
+
+def is_modern(message: Json, request: Request) -> bool:
+    """A modern request says so in its body and in a header. One is enough to ask for the other."""
+    by_header = request.headers.get(headers.VERSION) == protocol.MODERN_VERSION
+    return protocol.is_modern(message) or (by_header and message["method"] != "initialize")
+
+
+def check_legacy_version(request: Request) -> None:
+    version = request.headers.get(headers.VERSION)
+    if version is not None and version not in protocol.LEGACY_VERSIONS:
+        known = ", ".join(protocol.LEGACY_VERSIONS)
+        raise refusal(400, f"A session's MCP-Protocol-Version is one of {known}.")
+
+
+def check_modern(message: Json, tool: Tool | None, request: Request) -> None:
+    version = methods.claimed_version(message)
+    if request.headers.get(headers.VERSION) != version:
+        raise McpError(f"The {headers.VERSION} header differs from the body.", Code.HEADER_MISMATCH)
+    headers.check_mirrored(message, tool.input_schema if tool else None, request.headers.get)
+    methods.check_version(version)
+
+
+def check_batch(batch: list[Any], version: str) -> None:
+    if version != protocol.BATCHING_VERSION:
+        raise refusal(400, f"Version {version} has no batches. Send one message in each request.")
+    if not 0 < len(batch) <= MAX_BATCH:
+        raise refusal(400, f"A batch holds from 1 to {MAX_BATCH} messages.")
+    for message in batch:
+        if not protocol.is_request(message) or message["method"] == "initialize":
+            raise refusal(400, "A batch holds only requests, and initialize is sent alone.")
+        idempotency_key(message)
+
+
+def idempotency_key(message: Any) -> str | None:
+    key = protocol.meta_of(message).get(protocol.IDEMPOTENCY_KEY)
+    if key is None or (isinstance(key, str) and len(key) <= LONGEST_KEY and key.isprintable()):
+        return key
+    text = f"{protocol.IDEMPOTENCY_KEY} must be text of up to {LONGEST_KEY} characters."
+    raise McpError(text, Code.INVALID_PARAMS)
