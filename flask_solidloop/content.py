@@ -65,7 +65,15 @@ def parts_of(content: Content) -> Sequence[Part]:
 
 def text_of(content: Content) -> str:
     """The text alone, with a line break between parts."""
-    return "\n".join(part for part in parts_of(content) if isinstance(part, str))
+    if isinstance(content, str):
+        return content
+    return "\n".join(part for part in content if isinstance(part, str))
+
+
+def attachments_of(content: Content) -> list[Image | Document]:
+    if isinstance(content, str):
+        return []
+    return [part for part in content if not isinstance(part, str)]
 
 
 def storable(text: str) -> str:

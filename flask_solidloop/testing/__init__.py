@@ -2,5 +2,6 @@
 
 from flask_solidloop.testing.launcher import LocalPostgres
 from flask_solidloop.testing.postgres import temporary_postgres
+from flask_solidloop.testing.script import Script, UnscriptedRequest, call, script
 
-__all__ = ["LocalPostgres", "temporary_postgres"]
+__all__ = ["LocalPostgres", "Script", "UnscriptedRequest", "call", "script", "temporary_postgres"]

@@ -1,0 +1,59 @@
+"""The interface between a loop and one family of model APIs."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, Final, Literal, TypeAlias
+
+from flask_solidloop.llm.chat import ModelRequest, Reply
+
+JSON: TypeAlias = dict[str, Any]
+OnText: TypeAlias = Callable[[Literal["content", "reasoning", "arguments"], str], None]
+
+DONE: Final[JSON] = {"type": "[DONE]"}
+"""Stands for a stream's `data: [DONE]`, which is not JSON."""
+
+
+class Dialect(ABC):
+    """Writes requests and reads replies. It does no I/O and keeps no state.
+
+    The requests that it is given are already fit to send: tool names and call ids are portable,
+    arguments are JSON objects, and `message.native` is only ever what this provider wrote.
+    """
+
+    name: str
+    base_url: str | None = None
+    """The address when the provider and the environment give none."""
+    base_url_variable: str | None = None
+    key_variables: tuple[str, ...] = ()
+    structured_output: bool = False
+    """Whether `encode` sends `request.output_schema`. If not, the system prompt gets it."""
+
+    @abstractmethod
+    def url(self, base_url: str, model: str, stream: bool) -> str:
+        """Where to POST. `base_url` has no trailing slash; its query is added afterwards."""
+
+    def headers(self, base_url: str, api_key: str | None) -> dict[str, str]:
+        return {"authorization": f"Bearer {api_key}"} if api_key else {}
+
+    @abstractmethod
+    def encode(self, request: ModelRequest, model: str, stream: bool) -> JSON:
+        """The body, with the history as its last key. `request.params` are merged in afterwards."""
+
+    @abstractmethod
+    def decode(self, body: JSON) -> Reply:
+        """Read a reply that came in one piece."""
+
+    def decode_stream(self, events: Iterator[JSON], on_text: OnText) -> Reply:
+        """Read server-sent events. Raise a transient `ProviderError` if they end too soon."""
+        raise NotImplementedError(f"{type(self).__name__} reads no streams. Pass stream=False.")
+
+    def carry(self, blocks: Any, reasoning: str, request: ModelRequest) -> Any:
+        """Which of a past turn's `native["blocks"]` go back, under the request's strategies."""
+        strategies = request.reasoning_strategies or ()
+        return blocks if "echo" in strategies or f"{self.name}_signed" in strategies else None
+
+    def learn(self, refusal: str, request: ModelRequest) -> str | None:
+        """A name for what to do differently after a 400, to be found in `request.quirks`."""
+        return None

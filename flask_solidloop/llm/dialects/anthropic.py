@@ -1,0 +1,122 @@
+"""Anthropic's Messages API."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from flask_solidloop.content import Content, Image, Part, parts_of
+from flask_solidloop.llm.arguments import parse_arguments
+from flask_solidloop.llm.chat import Call, ChatMessage, ModelRequest, Reply
+from flask_solidloop.llm.dialect import JSON, Dialect, OnText
+from flask_solidloop.llm.dialects import anthropic_reply
+from flask_solidloop.llm.dialects.fields import tokens
+from flask_solidloop.llm.dialects.layout import laid_out
+
+DEFAULT_MAX_TOKENS = 16_384
+"""The API demands a limit. A thinking budget is added to it."""
+
+
+class Anthropic(Dialect):
+    name = "anthropic"
+    base_url = "https://api.anthropic.com"
+    base_url_variable = "ANTHROPIC_BASE_URL"
+    key_variables = ("ANTHROPIC_API_KEY",)
+    structured_output = True
+
+    def url(self, base_url: str, model: str, stream: bool) -> str:
+        return base_url.removesuffix("/messages").removesuffix("/v1") + "/v1/messages"
+
+    def headers(self, base_url: str, api_key: str | None) -> dict[str, str]:
+        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": api_key} if api_key else {})
+
+    def encode(self, request: ModelRequest, model: str, stream: bool) -> JSON:
+        limit = DEFAULT_MAX_TOKENS + tokens(request.params, "thinking", "budget_tokens")
+        body: JSON = {"model": model, "stream": stream, "max_tokens": limit}
+        if "no_cache_control" not in request.quirks:
+            # At the top level the breakpoint moves by itself, and no earlier message changes.
+            body["cache_control"] = {"type": "ephemeral"}
+        if request.system and not request.system.isspace():
+            body["system"] = request.system
+        if request.tools:
+            body["tools"] = [
+                {"name": t.name, "description": t.description, "input_schema": t.input_schema}
+                for t in request.tools
+            ]
+        if request.output_schema is not None:
+            schema = _closed(request.output_schema)
+            body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+        body["messages"] = _messages(request.messages)
+        return body
+
+    def decode(self, body: JSON) -> Reply:
+        return anthropic_reply.read_body(body)
+
+    def decode_stream(self, events: Iterator[JSON], on_text: OnText) -> Reply:
+        return anthropic_reply.read_stream(events, on_text)
+
+    def learn(self, refusal: str, request: ModelRequest) -> str | None:
+        return "no_cache_control" if "cache_control" in refusal else None
+
+
+def _messages(history: list[ChatMessage]) -> list[JSON]:
+    """Neighbours of one role are joined: a turn's results must arrive together."""
+    messages: list[JSON] = []
+    for message in history:
+        if message.role == "assistant":
+            role, blocks = "assistant", list(_assistant(message))
+        elif message.answers is not None:
+            role, blocks = "user", [_result(message, message.answers)]
+        else:
+            role, blocks = "user", _blocks(message.content)
+        if messages and messages[-1]["role"] == role:
+            messages[-1]["content"] += blocks
+        elif blocks:
+            messages.append({"role": role, "content": blocks})
+    return messages
+
+
+def _assistant(message: ChatMessage) -> Iterator[JSON]:
+    for held, fields in laid_out(message):
+        if held is None:
+            yield fields
+        elif isinstance(held, Call):
+            arguments = parse_arguments(held.arguments)
+            yield {"type": "tool_use", "id": held.id, "name": held.name, "input": arguments}
+        else:
+            yield from _blocks(held)
+
+
+def _result(message: ChatMessage, call: Call) -> JSON:
+    result: JSON = {"type": "tool_result", "tool_use_id": call.id}
+    # An error result is refused when it is empty.
+    if content := _blocks(message.content) or _blocks("Error" if message.is_error else ""):
+        result["content"] = content
+    if message.is_error:
+        result["is_error"] = True
+    return result
+
+
+def _blocks(content: Content) -> list[JSON]:
+    return [_block(p) for p in parts_of(content) if not isinstance(p, str) or p.strip()]
+
+
+def _block(part: Part) -> JSON:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    source = {"type": "base64", "media_type": part.media_type, "data": part.base64}
+    if isinstance(part, Image):
+        return {"type": "image", "source": source}
+    return {"type": "document", "source": source} | ({"title": part.name} if part.name else {})
+
+
+def _closed(schema: Any) -> Any:
+    """Structured output takes only objects that forbid other keys."""
+    if isinstance(schema, list):
+        return [_closed(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    closed = {key: _closed(value) for key, value in schema.items()}
+    if schema.get("type") == "object" and "properties" in schema:
+        closed.setdefault("additionalProperties", False)
+    return closed

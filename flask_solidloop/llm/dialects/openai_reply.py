@@ -1,0 +1,170 @@
+"""Reads chat completions. A reply that came in one piece is read as a stream of one chunk."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from flask_solidloop.llm.chat import Call, Finish, Reply, Usage
+from flask_solidloop.llm.dialect import DONE, JSON, OnText
+from flask_solidloop.llm.dialects.fields import tokens
+from flask_solidloop.llm.dialects.openai_calls import CallAssembly
+from flask_solidloop.llm.faults import cut_off, reported_error
+
+THINKING_PARTS = "thinking_parts"
+"""Stands in a turn's `fields` for Mistral's way: typed parts inside `content`."""
+
+_FINISH = {
+    "length": Finish.LENGTH,
+    "model_length": Finish.LENGTH,
+    "max_tokens": Finish.LENGTH,
+    "content_filter": Finish.REFUSED,
+    "sensitive": Finish.REFUSED,
+}
+_FAILED = {"error", "abort", "network_error", "insufficient_system_resource"}
+
+
+def read_body(body: JSON) -> Reply:
+    if not isinstance(body["choices"], list) or not body["choices"]:
+        raise cut_off()
+    turn = _Turn(lambda kind, text: None)
+    turn.add(body, "message")
+    return turn.reply()
+
+
+def read_stream(events: Iterator[JSON], on_text: OnText) -> Reply:
+    turn = _Turn(on_text)
+    for event in events:
+        if event is DONE:
+            return turn.reply()
+        turn.add(event, "delta")
+    if not turn.finish_reason:
+        raise cut_off()
+    return turn.reply()
+
+
+class _Turn:
+    def __init__(self, on_text: OnText) -> None:
+        self.finish_reason = ""
+        self._on_text = on_text
+        self._content: list[str] = []
+        self._reasoning: list[str] = []
+        self._refusal: list[str] = []
+        self._calls = CallAssembly()
+        self._field: str | None = None
+        self._details: list[tuple[JSON, list[str]]] = []
+        self._extra: Any = None
+        self._usage: JSON | None = None
+        self._model: str | None = None
+        self._has_choice = False
+
+    def add(self, chunk: JSON, key: str) -> None:
+        self._model = chunk.get("model") or self._model
+        self._usage = chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage") or self._usage
+        for choice in chunk.get("choices") or ():
+            if choice.get("index") and key == "delta":
+                continue
+            self._has_choice = True
+            self.finish_reason = choice.get("finish_reason") or self.finish_reason
+            if choice.get("error") or self.finish_reason in _FAILED:
+                raise reported_error(choice.get("error") or f"Finished with {self.finish_reason}.")
+            self._add_delta(choice[key] if key == "message" else choice.get(key) or {}, key)
+            break
+
+    def reply(self) -> Reply:
+        if not self._has_choice:
+            raise cut_off()
+        refusal = "".join(self._refusal)
+        finish = Finish.REFUSED if refusal else _FINISH.get(self.finish_reason, Finish.STOP)
+        in_details = (piece for _, pieces in self._details for piece in pieces)
+        return Reply(
+            content="".join(self._content),
+            reasoning="".join(self._reasoning or in_details),
+            tool_calls=[Call(call.id, call.name, call.arguments) for call in self._calls.calls],
+            finish=finish,
+            refusal=(refusal or self.finish_reason) if finish is Finish.REFUSED else None,
+            usage=_usage(self._usage) if self._usage else None,
+            model=self._model,
+            native={"blocks": blocks} if (blocks := self._blocks()) else None,
+        )
+
+    def _add_delta(self, delta: JSON, key: str) -> None:
+        for field in ("reasoning_content", "reasoning"):
+            if (text := delta.get(field)) and isinstance(text, str):
+                self._think(field, text)
+                break
+        for detail in delta.get("reasoning_details") or ():
+            self._add_detail(detail, merge=key == "delta")
+        if content := delta.get("content"):
+            self._add_content(content)
+        if refusal := delta.get("refusal"):
+            self._refusal.append(refusal)
+        self._extra = delta.get("extra_content") or self._extra
+        for position, call in enumerate(delta.get("tool_calls") or ()):
+            index = call.get("index") if key == "delta" else position
+            self._on_text("arguments", self._calls.add(call, index))
+
+    def _add_content(self, content: str | list[JSON]) -> None:
+        if isinstance(content, str):
+            self._content.append(content)
+            self._on_text("content", content)
+            return
+        for part in content:
+            if part.get("type") == "thinking":
+                thought = part.get("thinking") or ""
+                if not isinstance(thought, str):
+                    thought = "".join(piece.get("text") or "" for piece in thought)
+                self._think(THINKING_PARTS, thought)
+            else:
+                self._add_content(part.get("text") or "")
+
+    def _think(self, field: str, text: str) -> None:
+        self._field = field
+        self._reasoning.append(text)
+        self._on_text("reasoning", text)
+
+    def _add_detail(self, detail: JSON, merge: bool) -> None:
+        """Pieces of one detail share an index, but so may a summary and its encrypted twin."""
+        last, pieces = self._details[-1] if self._details else ({}, [])
+        same = all(last.get(key) == detail.get(key) for key in ("type", "index"))
+        if not (merge and last and same) or "data" in detail or last.get("signature"):
+            last, pieces = {}, []
+            self._details.append((last, pieces))
+        last.update({key: value for key, value in detail.items() if value or key not in last})
+        if text := detail.get("text") or detail.get("summary"):
+            pieces.append(text)
+            if not self._reasoning:
+                self._on_text("reasoning", text)
+
+    def _blocks(self) -> JSON:
+        details = [
+            detail | {"summary" if detail.get("summary") else "text": "".join(pieces)}
+            if pieces
+            else detail
+            for detail, pieces in self._details
+        ]
+        # OpenRouter's `reasoning` only repeats its details.
+        repeated = self._field == "reasoning" and details
+        extras = [call.extra for call in self._calls.calls]
+        blocks = {
+            "fields": [self._field] if self._field and not repeated else None,
+            "reasoning_details": details,
+            "extra_content": self._extra,
+            "call_extras": extras if any(extras) else None,
+        }
+        return {key: value for key, value in blocks.items() if value}
+
+
+def _usage(usage: JSON) -> Usage:
+    prompt = tokens(usage, "prompt_tokens")
+    # Gemini and xAI leave reasoning out of `completion_tokens`, and bill for it.
+    rest = tokens(usage, "total_tokens") - prompt if prompt else 0
+    return Usage(
+        prompt=prompt,
+        completion=max(tokens(usage, "completion_tokens"), rest),
+        cached=tokens(usage, "prompt_tokens_details", "cached_tokens")
+        or tokens(usage, "prompt_cache_hit_tokens")
+        or tokens(usage, "cached_tokens"),
+        cache_write=tokens(usage, "prompt_tokens_details", "cache_write_tokens")
+        or tokens(usage, "cache_creation_input_tokens"),
+    )

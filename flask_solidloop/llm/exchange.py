@@ -1,0 +1,193 @@
+"""One request to a model and its reply, with a redacted record of both."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+import httpx
+
+from flask_solidloop.content import storable
+from flask_solidloop.llm.chat import ModelRequest, Reply
+from flask_solidloop.llm.dialect import JSON
+from flask_solidloop.llm.faults import Fault, ProviderError, http_error, words_of
+from flask_solidloop.llm.incoming import Incoming, ReplyTooLarge
+from flask_solidloop.llm.line import Line
+from flask_solidloop.llm.outgoing import http_request
+from flask_solidloop.llm.prompt import Prompt
+from flask_solidloop.llm.provider import Provider
+from flask_solidloop.llm.relay import Listener, Relay
+from flask_solidloop.redaction import Redactor, WireRecord
+
+_MAX_WORDS_CHARS = 2000
+_OVERSIZE_LOG_BYTES = 64 * 2**10
+_WRONG_SHAPE = (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError)
+
+
+class Exchange:
+    """Call `open`, `read` and `close` on one thread, and `abort` on any."""
+
+    def __init__(
+        self,
+        provider: Provider,
+        request: ModelRequest,
+        transport: httpx.BaseTransport | None = None,
+    ) -> None:
+        self.record: WireRecord | None = None
+        self._provider = provider
+        self._request = request
+        self._transport = transport or provider.transport
+        self._lock = threading.Lock()
+        self._aborted = False
+        self._line: Line | None = None
+        self._response: httpx.Response | None = None
+
+    def open(self) -> None:
+        """Send the request and wait for the response's headers."""
+        provider = self._provider
+        self._key = provider._key(required=not (self._transport or self._request.headers))
+        self._prompt = Prompt(provider, self._request)
+        request = http_request(provider, self._prompt.request, self._key)
+        self._redact = redact = Redactor(provider._address().geturl(), request.headers, self._key)
+        self.record = self._record = WireRecord(
+            "POST",
+            redact.url(str(request.url)),
+            redact.body(request.content),
+            redact.headers(request.headers),
+        )
+        self._sent_at = time.perf_counter()
+        with self._reporting():
+            line = Line(self._transport) if self._transport else Line.to(request.url)
+            with self._lock:
+                self._line = line
+            self._raise_if_aborted()
+            self._response = response = line.send(request)
+            self._body = Incoming(response)
+            self._record.status_code = response.status_code
+            self._record.response_headers = redact.headers(response.headers)
+            if not response.is_success:
+                self._raise_refusal(response)
+
+    def read(self, on_text: Listener | None = None) -> Reply:
+        """Read the reply, telling `on_text` of its content and reasoning as they arrive."""
+        if self._line is None or self._response is None:
+            raise RuntimeError("The exchange is not open.")
+        relay = Relay(on_text)
+        with self._reporting():
+            self._raise_if_aborted()
+            try:
+                reply, streamed = self._decode(relay)
+                self._prompt.receive(reply)
+            except _WRONG_SHAPE as error:
+                if error is relay.listener_error:
+                    raise
+                raise ProviderError(
+                    f"The answer is not in the {self._provider.dialect.name!r} dialect "
+                    f"({type(error).__name__}: {error}). Check dialect and base_url. It says: "
+                    + words_of(self._body.kept[:20_000].decode(errors="replace"))
+                ) from None
+        ended_at = time.perf_counter()
+        first_at = relay.first_at or ended_at
+        reply.ttft = first_at - self._sent_at
+        writing = ended_at - (first_at if streamed and relay.pieces > 1 else self._sent_at)
+        if reply.usage and writing > 0:
+            reply.tps = reply.usage.completion / writing
+        self._line.drain(self._response, self._body.chunks)
+        self.close()
+        return reply
+
+    def abort(self) -> None:
+        """Make the blocked or next call raise a transient `ProviderError`."""
+        with self._lock:
+            self._aborted = True
+            if self._line is not None:
+                self._line.cut()
+
+    def close(self) -> None:
+        with self._lock:
+            line, self._line = self._line, None
+        if line is None:
+            return
+        if self._response is not None:
+            self._response.close()
+            self._record.response = self._redact.body(bytes(self._body.kept))
+        self._record.duration = time.perf_counter() - self._sent_at
+        line.release()
+
+    def _decode(self, relay: Relay) -> tuple[Reply, bool]:
+        if self._body.is_stream():
+            return self._provider.dialect.decode_stream(self._events(), relay), True
+        reply = self._provider.dialect.decode(self._body.document())
+        relay("reasoning", reply.reasoning)
+        relay("content", reply.content)
+        return reply, False
+
+    def _events(self) -> Iterator[JSON]:
+        for event in self._body.events():
+            self._raise_if_aborted()
+            yield event
+
+    def _raise_if_aborted(self) -> None:
+        if self._aborted:
+            raise ProviderError("The request was aborted.", Fault.TRANSIENT)
+
+    def _raise_refusal(self, response: httpx.Response) -> NoReturn:
+        status = response.status_code
+        try:
+            text = self._body.text()
+        except (httpx.HTTPError, ReplyTooLarge):
+            # The status alone tells what to do next.
+            text = self._body.kept[:20_000].decode(errors="replace")
+        error = http_error(status, response.headers, text)
+        advice = ""
+        if status in (401, 403):
+            advice = "Check the key." if self._key else "No key was sent: pass api_key=."
+        elif status in (404, 405):
+            advice = f"Check the model's name and base_url: the request went to {self._record.url}"
+        elif response.has_redirect_location:
+            moved_to = self._redact.url(response.headers["location"])
+            advice = f"Redirects are not followed. Correct base_url: it leads to {moved_to}"
+        words = self._redact.text(str(error))[:_MAX_WORDS_CHARS] or response.reason_phrase
+        error.args = (f"HTTP {status}: {words}" + (f" ({advice})" if advice else ""),)
+        if status in (400, 422) and error.fault is Fault.PERMANENT:
+            error.quirk = self._prompt.quirk_in(words)
+        raise error
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        """Close on any failure, and let the provider's out only as a redacted `ProviderError`."""
+        try:
+            yield
+        except (ProviderError, httpx.HTTPError) as cause:
+            self.close()
+            error = self._explain(cause)
+            error.args = (storable(self._redact.text(str(error))[: 2 * _MAX_WORDS_CHARS]),)
+            error.status = self._record.status_code
+            self._record.error = str(error)
+            if isinstance(error, ReplyTooLarge):
+                self._record.response = self._record.response[:_OVERSIZE_LOG_BYTES]
+            raise error from None
+        except BaseException as error:
+            self.close()
+            self._record.error = type(error).__name__
+            raise
+
+    def _explain(self, cause: ProviderError | httpx.HTTPError) -> ProviderError:
+        if self._aborted:
+            return ProviderError("The request was aborted.", Fault.TRANSIENT)
+        if isinstance(cause, ProviderError):
+            return cause
+        url = self._record.url
+        if isinstance(cause, httpx.ReadTimeout):
+            words = f"{url} sent nothing for {self._provider.read_timeout} s (read_timeout)."
+        elif isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout):
+            words = f"Cannot connect to {url}: {cause}. Check base_url, and that the server runs."
+        else:
+            words = f"The connection to {url} failed: {str(cause) or type(cause).__name__}"
+        lasting = isinstance(cause, httpx.LocalProtocolError) or any(
+            sign in words for sign in ("CERTIFICATE_VERIFY_FAILED", "WRONG_VERSION_NUMBER")
+        )
+        return ProviderError(words, Fault.PERMANENT if lasting else Fault.TRANSIENT)

@@ -1,0 +1,90 @@
+"""Builds the HTTP request for a prompt."""
+
+from __future__ import annotations
+
+import base64
+from typing import Any
+from urllib.parse import unquote
+
+import httpx
+from pydantic_core import PydanticSerializationError, to_json
+
+from flask_solidloop.content import storable_json
+from flask_solidloop.errors import ConfigurationError
+from flask_solidloop.llm.chat import ModelRequest
+from flask_solidloop.llm.dialect import JSON
+from flask_solidloop.llm.provider import Provider
+
+_CONNECT_SECONDS = 10
+# Uncompressed, so that a stream is not held back and its size is what it seems.
+_HEADERS = {
+    "content-type": "application/json",
+    "accept-encoding": "identity",
+    "user-agent": "flask-solidloop",
+}
+
+
+def http_request(provider: Provider, request: ModelRequest, key: str | None) -> httpx.Request:
+    dialect, address = provider.dialect, provider._address()
+    base_url = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path.rstrip('/')}"
+    url = dialect.url(base_url, provider.model, provider.stream)
+    if address.query:
+        url += ("&" if "?" in url else "?") + address.query
+
+    headers = dict(_HEADERS)
+    if address.username:
+        login = unquote(f"{address.username}:{address.password or ''}")
+        headers["authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
+    for name, value in (*dialect.headers(base_url, key).items(), *request.headers.items()):
+        if not (isinstance(value, str) and value.isascii() and value.strip().isprintable()):
+            raise ConfigurationError(f"The header {name!r} must be one line of ASCII text.")
+        headers[name.lower()] = value.strip()
+
+    body = _with_params(dialect.encode(request, provider.model, provider.stream), request.params)
+    wait = provider.read_timeout
+    timeout = {"connect": _CONNECT_SECONDS, "read": wait, "write": wait, "pool": wait}
+    try:
+        return httpx.Request(
+            "POST", url, headers=headers, content=_json(body), extensions={"timeout": timeout}
+        )
+    except httpx.InvalidURL:
+        raise ConfigurationError(f"The base_url of {provider!r} is not a valid URL.") from None
+
+
+def _with_params(body: JSON, params: JSON) -> JSON:
+    """The history stays last, so that each request begins with the bytes of the one before."""
+    if not params:
+        return body
+    history = next(reversed(body))
+    merged = _merged(body, params)
+    if history in merged:
+        merged[history] = merged.pop(history)
+    return merged
+
+
+def _merged(ours: JSON, theirs: JSON) -> JSON:
+    """Objects merge, lists join, and `None` removes a key of ours."""
+    merged = dict(ours)
+    for key, value in theirs.items():
+        mine: Any = merged.get(key)
+        if value is None and key in merged:
+            del merged[key]
+        elif isinstance(value, dict) and isinstance(mine, dict):
+            merged[key] = _merged(mine, value)
+        elif isinstance(value, list) and isinstance(mine, list):
+            merged[key] = [item for item in value if item not in mine] + mine
+        else:
+            merged[key] = value
+    return merged
+
+
+def _json(body: JSON) -> bytes:
+    try:
+        return to_json(body, inf_nan_mode="null")
+    except (PydanticSerializationError, UnicodeError):
+        # Stored text is clean, but a system prompt or a middleware may bring a lone surrogate.
+        body = storable_json(body)
+    try:
+        return to_json(body, inf_nan_mode="null")
+    except PydanticSerializationError as error:
+        raise ConfigurationError(f"The request's params must be JSON. {error}") from None

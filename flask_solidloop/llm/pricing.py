@@ -1,0 +1,89 @@
+"""What tokens cost and how many fit: from a `Price`, or from the genai-prices tables."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from decimal import Decimal, InvalidOperation
+from functools import lru_cache
+
+from flask_solidloop.errors import ConfigurationError
+from flask_solidloop.llm.chat import Usage
+
+
+@dataclass(frozen=True, kw_only=True)
+class Price:
+    """Dollars per million tokens. `cached` and `cache_write` default to `input`."""
+
+    input: Decimal | float | str
+    output: Decimal | float | str
+    cached: Decimal | float | str | None = None
+    cache_write: Decimal | float | str | None = None
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            with suppress(InvalidOperation):
+                if value is field.default or 0 <= Decimal(str(value)) < Decimal("Infinity"):
+                    continue
+            raise ConfigurationError(
+                f"Price({field.name}={value!r}) needs dollars per million tokens, such as 2.5."
+            )
+
+    def cost(self, usage: Usage) -> Decimal:
+        usage = _consistent(usage)
+        items = [
+            (usage.prompt - usage.cached - usage.cache_write, self.input),
+            (usage.cached, self.input if self.cached is None else self.cached),
+            (usage.cache_write, self.input if self.cache_write is None else self.cache_write),
+            (usage.completion, self.output),
+        ]
+        return sum((tokens * Decimal(str(rate)) for tokens, rate in items), Decimal()) / 1_000_000
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A model's entry in genai-prices, whose rates may depend on the prompt's size or the hour."""
+
+    seller: str
+    model: str
+    window: int | None
+
+    def cost(self, usage: Usage) -> Decimal:
+        import genai_prices
+
+        usage = _consistent(usage)
+        tokens = genai_prices.Usage(
+            input_tokens=usage.prompt,
+            output_tokens=usage.completion,
+            cache_read_tokens=usage.cached,
+            cache_write_tokens=usage.cache_write,
+        )
+        return genai_prices.calc_price(tokens, self.model, provider_id=self.seller).total_price
+
+
+@lru_cache(maxsize=1024)
+def find_listing(model: str, base_url: str) -> Listing | None:
+    """The price of whoever runs `base_url`. For an unknown gateway, that of the model's maker."""
+    # Imported here because it takes 0.3 s, which web processes need not spend.
+    from genai_prices.data_snapshot import get_snapshot
+
+    tables = get_snapshot()
+    try:
+        seller = tables.find_provider(None, None, base_url)
+    except LookupError:
+        seller = None
+    try:
+        seller, entry = tables.find_provider_model(
+            model.removeprefix("models/"), seller, None, None
+        )
+    except LookupError:
+        return None
+    return Listing(seller.id, model.removeprefix("models/"), entry.context_window)
+
+
+def _consistent(usage: Usage) -> Usage:
+    """Some providers report more cached tokens than the prompt had."""
+    cached = min(usage.cached, usage.prompt)
+    written = min(usage.cache_write, usage.prompt - cached)
+    return Usage(usage.prompt, usage.completion, cached, written)

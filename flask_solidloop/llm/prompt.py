@@ -1,0 +1,157 @@
+"""Fits a stored history to one provider, and that provider's reply to the store.
+
+What is done to a message depends only on the messages before it, so requests grow at the end.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import secrets
+from dataclasses import replace
+
+from flask_solidloop.content import Content, Document, Part, storable, storable_json
+from flask_solidloop.llm.arguments import parse_arguments, tidy_arguments
+from flask_solidloop.llm.chat import Call, ChatMessage, Finish, ModelRequest, Reply, ToolSpec
+from flask_solidloop.llm.names import PORTABLE_ID, SHORT_ID, CallIds, ToolNames
+from flask_solidloop.llm.provider import Provider
+from flask_solidloop.llm.reasoning import ReasoningReplay
+
+_SCHEMA_INSTRUCTION = (
+    "When you give your final answer, write only JSON that fits this schema, "
+    "with no other text and no code fence:\n"
+)
+_REFUSES_SCHEMA = re.compile(
+    r"response.?(format|mime|(json.?)?schema)|output_(config\.)?format|output_config\W+extra"
+    r"|text\.format|json_schema|json mode|structured.output|compiled grammar",
+    re.I,
+)
+_TEXT_MEDIA = re.compile(r"text/.*|application/(.*\+)?(json|xml|yaml)")
+
+
+class Prompt:
+    """`request` is what the dialect encodes. The caller's own is left as it was."""
+
+    def __init__(self, provider: Provider, request: ModelRequest) -> None:
+        self._provider = provider
+        self._origin = f"{provider.dialect.name} {provider._address().netloc.rpartition('@')[2]}"
+        # A loop's quirks are shared by its fallbacks, so each names the model that it is about.
+        self._scope = f"{self._origin} {provider.model}: "
+        self._names = ToolNames(tool.name for tool in request.tools)
+        self._ids = CallIds()
+        ours = (q.removeprefix(self._scope) for q in request.quirks if q.startswith(self._scope))
+        self.request = replace(
+            request, tools=[self._tool(tool) for tool in request.tools], quirks=frozenset(ours)
+        )
+        self._reasoning = ReasoningReplay(provider.dialect, self.request)
+        self.request.messages = self._history(request.messages)
+        if request.output_schema is not None:
+            self._ask_for_schema()
+
+    def quirk_in(self, refusal: str) -> str | None:
+        """What a refusal of this request teaches, unless it was known."""
+        lessons = [
+            self._provider.dialect.learn(refusal, self.request),
+            self._reasoning.learn(refusal),
+            self.request.output_schema and _REFUSES_SCHEMA.search(refusal) and "no_schema",
+            "length of 9" in refusal and "short_ids",
+        ]
+        new = (quirk for quirk in lessons if quirk and quirk not in self.request.quirks)
+        return next((f"{self._scope}{quirk}" for quirk in new), None)
+
+    def receive(self, reply: Reply) -> None:
+        """Make a reply ready to store, in place."""
+        reply.content, reply.reasoning = storable(reply.content), storable(reply.reasoning)
+        reply.refusal = reply.refusal and storable(reply.refusal)
+        reply.model = storable(str(reply.model or self._provider.model))
+        calls: dict[str, Call] = {}
+        for call in reply.tool_calls:
+            call_id = storable(call.id)
+            if not call_id or call_id in calls:
+                call_id = f"call_{secrets.token_hex(8)}"
+            cut_off = reply.finish is not Finish.STOP and call is reply.tool_calls[-1]
+            arguments = tidy_arguments(call.arguments, cut_off=cut_off)
+            calls[call_id] = Call(call_id, self._names.from_wire(storable(call.name)), arguments)
+        reply.tool_calls = list(calls.values())
+        # An unusual id may mean something to its maker, who must be known to get it back.
+        if reply.native or not all(map(PORTABLE_ID.fullmatch, calls)):
+            reply.native = storable_json(reply.native or {}) | {
+                "provider": self._origin,
+                "model": self._provider.model,
+                "turn": secrets.token_hex(4),
+            }
+        reply.meta["reasoning_carried"] = self._reasoning.carried()
+
+    def _tool(self, tool: ToolSpec) -> ToolSpec:
+        schema = tool.input_schema
+        if "type" not in schema or "properties" not in schema:
+            schema = {"type": "object", "properties": {}, **schema}
+        return ToolSpec(self._names.to_wire(tool.name), tool.description or "", schema)
+
+    def _history(self, messages: list[ChatMessage]) -> list[ChatMessage]:
+        history = []
+        unanswered: list[tuple[str, Call]] = []
+        for message in messages:
+            if message.role == "assistant":
+                turn = self._turn(message)
+                unanswered = [
+                    (stored.id, sent)
+                    for stored, sent in zip(message.tool_calls, turn.tool_calls, strict=True)
+                ]
+                # Providers refuse a turn with nothing in it, or with reasoning alone.
+                if turn.tool_calls or turn.content:
+                    history.append(turn)
+                continue
+            if not isinstance(message.content, str):
+                message = replace(message, content=_readable(message.content))
+            if message.answers is not None:
+                call = _take(unanswered, message.answers)
+                if call is not message.answers and call != message.answers:
+                    message = replace(message, answers=call)
+            history.append(message)
+        return history
+
+    def _turn(self, message: ChatMessage) -> ChatMessage:
+        own = message.native is not None and message.native.get("provider") == self._origin
+        content, native = self._reasoning.replay(message, own)
+        calls = tuple([self._call(call, own) for call in message.tool_calls])
+        return ChatMessage("assistant", content, message.reasoning, calls, native)
+
+    def _call(self, call: Call, own: bool) -> Call:
+        form = SHORT_ID if "short_ids" in self.request.quirks else None if own else PORTABLE_ID
+        call_id = self._ids.claim(call.id, bool(form.fullmatch(call.id) if form else call.id))
+        name = self._names.to_wire(call.name)
+        is_whole = parse_arguments(call.arguments) is not None
+        if is_whole and call_id == call.id and name == call.name:
+            return call
+        return Call(call_id, name, call.arguments if is_whole else "{}")
+
+    def _ask_for_schema(self) -> None:
+        """Servers that imitate an API may ignore a schema, or obey it so that no tool is called."""
+        request, official = self.request, self._provider._is_official()
+        enforced = self._provider.dialect.structured_output and "no_schema" not in request.quirks
+        enforced = enforced and (official or not request.tools)
+        if not (enforced and official):
+            instruction = _SCHEMA_INSTRUCTION + json.dumps(request.output_schema)
+            request.system = "\n\n".join(filter(None, [request.system, instruction]))
+        if not enforced:
+            request.output_schema = None
+
+
+def _take(unanswered: list[tuple[str, Call]], answered: Call) -> Call:
+    for position, (stored_id, _) in enumerate(unanswered):
+        if stored_id == answered.id:
+            return unanswered.pop(position)[1]
+    return answered
+
+
+def _readable(content: Content) -> list[Part]:
+    """Text files go as text, which every model reads. Providers refuse blank parts."""
+    parts: list[Part] = []
+    for part in content:
+        if isinstance(part, Document) and _TEXT_MEDIA.fullmatch(part.media_type):
+            text = storable(part.data.decode("utf-8-sig", "replace"))
+            parts.append(f"<document name={json.dumps(part.name or '')}>\n{text}\n</document>")
+        elif not isinstance(part, str) or part.strip():
+            parts.append(part)
+    return parts

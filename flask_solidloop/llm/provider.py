@@ -1,0 +1,136 @@
+"""A model, where it runs, and what it costs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+from urllib.parse import SplitResult, urlsplit
+
+import httpx
+
+from flask_solidloop.errors import ConfigurationError, did_you_mean
+from flask_solidloop.llm.chat import Usage
+from flask_solidloop.llm.dialect import Dialect
+from flask_solidloop.llm.dialects import DIALECTS
+from flask_solidloop.llm.pricing import Listing, Price, find_listing
+
+
+class Provider:
+    """A model behind an HTTP API.
+
+    The address and the key default to the dialect's environment variables, read on each request.
+    A key from the environment never goes to a `base_url` given here.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        dialect: str | Dialect = "openai",
+        base_url: str | None = None,
+        api_key: str | Callable[[], str | None] | None = None,
+        stream: bool = True,
+        params: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+        read_timeout: float | None = 600,
+        price: Price | None = None,
+        context_window: int | None = None,
+        transport: httpx.BaseTransport | None = None,
+    ) -> None:
+        if not isinstance(model, str) or not model.strip():
+            raise ConfigurationError(f"Provider needs a model's name, not {model!r}.")
+        if not isinstance(price, Price | None):
+            raise ConfigurationError("price= takes Price(input=..., output=...).")
+        for name, number in ("read_timeout", read_timeout), ("context_window", context_window):
+            if number is not None and not (isinstance(number, int | float) and number > 0):
+                raise ConfigurationError(f"{name}= takes a number above 0, not {number!r}.")
+        self.model = model.strip()
+        self.dialect = _dialect(dialect)
+        self.stream = stream
+        self.params = dict(params or {})
+        self.headers = dict(headers or {})
+        self.read_timeout = read_timeout
+        self.price = price
+        self.context_window = context_window
+        self.transport = transport
+        self._base_url = base_url
+        self._api_key = api_key
+
+    def __repr__(self) -> str:
+        return f"Provider({self.model!r}, dialect={self.dialect.name!r})"
+
+    @property
+    def is_priced(self) -> bool:
+        return self.price is not None or self._listing(self.model) is not None
+
+    @property
+    def window(self) -> int | None:
+        """The tokens that the model's context holds, if known."""
+        if self.context_window is not None:
+            return self.context_window
+        listing = self._listing(self.model)
+        return listing.window if listing else None
+
+    def cost(self, usage: Usage | None, model: str | None = None) -> Decimal | None:
+        """Dollars, or `None` if unknown. `model` is the one that the reply names."""
+        if usage is None:
+            return None
+        price = self.price or self._listing(model or self.model) or self._listing(self.model)
+        return price.cost(usage) if price else None
+
+    def check(self) -> None:
+        """Raise `ConfigurationError` if the address is malformed or a needed key is missing."""
+        self._address()
+        if not callable(self._api_key):
+            self._key(required=self.transport is None and not self.headers)
+
+    def _listing(self, model: str) -> Listing | None:
+        return find_listing(model, self._address().geturl())
+
+    def _address(self) -> SplitResult:
+        variable = self.dialect.base_url_variable
+        text = self._base_url or (variable and os.environ.get(variable)) or self.dialect.base_url
+        with suppress(ValueError):
+            address = urlsplit((text or "").strip())
+            if address.scheme in ("http", "https") and address.hostname and address.port != 0:
+                return address
+        # The value is left out, since it may hold a password.
+        source = "base_url=" if self._base_url or not variable else variable
+        raise ConfigurationError(
+            f"{self!r} has no valid address. Set {source} to one that starts with http:// or "
+            "https://, such as http://localhost:8080/v1."
+        )
+
+    def _key(self, *, required: bool) -> str | None:
+        """`required` applies at the dialect's own address alone: local servers need no key."""
+        variables = () if self._base_url else self.dialect.key_variables
+        key = self._api_key() if callable(self._api_key) else self._api_key
+        if not isinstance(key, str | None):
+            raise ConfigurationError(f"The api_key of {self!r} is {type(key).__name__}, not str.")
+        if not self._api_key:
+            key = next(filter(None, map(os.environ.get, variables)), None)
+        key = (key or "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise ConfigurationError(
+                f"The key of {self!r} has a line break or a character outside ASCII. Copy it again."
+            )
+        if required and not key and self.dialect.key_variables and self._is_official():
+            choices = [f"set {name}" for name in variables[:1]] + ["pass api_key="]
+            raise ConfigurationError(f"{self!r} has no key: {' or '.join(choices)}.")
+        return key or None
+
+    def _is_official(self) -> bool:
+        return self._address().hostname == urlsplit(self.dialect.base_url or "").hostname
+
+
+def _dialect(dialect: str | Dialect) -> Dialect:
+    if isinstance(dialect, Dialect):
+        return dialect
+    if not isinstance(dialect, str):
+        raise ConfigurationError(f"dialect= takes a name or a Dialect instance, not {dialect!r}.")
+    if known := DIALECTS.get(dialect.strip().lower().replace("-", "_")):
+        return known
+    raise ConfigurationError(f"There is no dialect {dialect!r}. {did_you_mean(dialect, DIALECTS)}")

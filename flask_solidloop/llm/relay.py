@@ -1,0 +1,45 @@
+"""Passes a reply's text on as it arrives, measuring it on the way."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+from flask_solidloop.content import storable
+from flask_solidloop.llm.incoming import MAX_REPLY_BYTES, ReplyTooLarge
+
+Listener: TypeAlias = Callable[[Literal["content", "reasoning"], str], object]
+
+
+class Relay:
+    """The `on_text` that a dialect is given. The listener hears only text that can be stored."""
+
+    def __init__(self, listener: Listener | None) -> None:
+        self.first_at: float | None = None
+        self.pieces = 0
+        self.listener_error: Exception | None = None
+        self._listener = listener
+        self._size = 0
+        self._half_pair = ""
+
+    def __call__(self, kind: Literal["content", "reasoning", "arguments"], text: str) -> None:
+        if not text:
+            return
+        self.first_at = self.first_at or time.perf_counter()
+        self.pieces += 1
+        self._size += len(text)
+        if self._size > MAX_REPLY_BYTES:
+            raise ReplyTooLarge(MAX_REPLY_BYTES)
+        if kind == "arguments" or self._listener is None:
+            return
+        text, self._half_pair = self._half_pair + text, ""
+        if "\ud800" <= text[-1] <= "\udbff":
+            # The other half of this character comes with the next delta.
+            text, self._half_pair = text[:-1], text[-1]
+        try:
+            if text:
+                self._listener(kind, storable(text))
+        except Exception as error:
+            self.listener_error = error
+            raise
