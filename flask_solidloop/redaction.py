@@ -25,6 +25,8 @@ class Redactor:
         found = [value for name, value in [*headers.items(), *pairs] if _SENSITIVE.search(name)]
         found += filter(None, [address.password or address.username, *secrets])
         spellings = {s for value in found for s in (value, unquote(value), *value.split()[-1:])}
+        # Some JSON writers escape the slashes that a base64 key may have.
+        spellings |= {s.replace("/", r"\/") for s in spellings}
         self._secrets = sorted(
             (s for s in spellings if len(s) >= _SHORTEST_SECRET), key=len, reverse=True
         )

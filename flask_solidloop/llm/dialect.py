@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, Final, Literal, TypeAlias
 
 from flask_solidloop.llm.chat import ModelRequest, Reply
@@ -13,6 +14,16 @@ OnText: TypeAlias = Callable[[Literal["content", "reasoning", "arguments"], str]
 
 DONE: Final[JSON] = {"type": "[DONE]"}
 """Stands for a stream's `data: [DONE]`, which is not JSON."""
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """Where a request goes, and how it is to be answered."""
+
+    base_url: str
+    """Without a trailing slash, a query or credentials."""
+    model: str
+    stream: bool
 
 
 class Dialect(ABC):
@@ -31,14 +42,14 @@ class Dialect(ABC):
     """Whether `encode` sends `request.output_schema`. If not, the system prompt gets it."""
 
     @abstractmethod
-    def url(self, base_url: str, model: str, stream: bool) -> str:
-        """Where to POST. `base_url` has no trailing slash; its query is added afterwards."""
+    def url(self, target: Target) -> str:
+        """Where to POST. The query of the provider's `base_url` is added afterwards."""
 
-    def headers(self, base_url: str, api_key: str | None) -> dict[str, str]:
+    def headers(self, target: Target, api_key: str | None) -> dict[str, str]:
         return {"authorization": f"Bearer {api_key}"} if api_key else {}
 
     @abstractmethod
-    def encode(self, request: ModelRequest, model: str, stream: bool) -> JSON:
+    def encode(self, request: ModelRequest, target: Target) -> JSON:
         """The body, with the history as its last key. `request.params` are merged in afterwards."""
 
     @abstractmethod

@@ -12,7 +12,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from flask_solidloop.content import storable_json
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.llm.chat import ModelRequest
-from flask_solidloop.llm.dialect import JSON
+from flask_solidloop.llm.dialect import JSON, Target
 from flask_solidloop.llm.provider import Provider
 
 _CONNECT_SECONDS = 10
@@ -27,7 +27,8 @@ _HEADERS = {
 def http_request(provider: Provider, request: ModelRequest, key: str | None) -> httpx.Request:
     dialect, address = provider.dialect, provider._address()
     base_url = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path.rstrip('/')}"
-    url = dialect.url(base_url, provider.model, provider.stream)
+    target = Target(base_url, provider.model, provider.stream)
+    url = dialect.url(target)
     if address.query:
         url += ("&" if "?" in url else "?") + address.query
 
@@ -35,12 +36,12 @@ def http_request(provider: Provider, request: ModelRequest, key: str | None) -> 
     if address.username:
         login = unquote(f"{address.username}:{address.password or ''}")
         headers["authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
-    for name, value in (*dialect.headers(base_url, key).items(), *request.headers.items()):
+    for name, value in (*dialect.headers(target, key).items(), *request.headers.items()):
         if not (isinstance(value, str) and value.isascii() and value.strip().isprintable()):
             raise ConfigurationError(f"The header {name!r} must be one line of ASCII text.")
         headers[name.lower()] = value.strip()
 
-    body = _with_params(dialect.encode(request, provider.model, provider.stream), request.params)
+    body = _with_params(dialect.encode(request, target), request.params)
     wait = provider.read_timeout
     timeout = {"connect": _CONNECT_SECONDS, "read": wait, "write": wait, "pool": wait}
     try:

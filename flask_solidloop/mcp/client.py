@@ -111,14 +111,17 @@ class Client:
                 result = connection.request(method, params | resumed, input_schema)
                 if result.get("resultType") != "input_required":
                     return result
-                if result.get("inputRequests"):
-                    raise McpError(
-                        f"{self.server.name!r} asks for input by sampling, elicitation or roots, "
-                        "which an agent does not offer."
-                    )
                 resumed = {key: result[key] for key in ("requestState",) if key in result}
+                if asked := protocol.member(result, "inputRequests"):
+                    resumed["inputResponses"] = {k: self._decline(v) for k, v in asked.items()}
                 time.sleep(0.05 * round_)
         raise McpError(f"{self.server.name!r} had no result after {MOST_ROUNDS} rounds.")
+
+    def _decline(self, request: object) -> Json:
+        """Nobody sits at a worker to fill in a form. The other requests have no way to say no."""
+        if isinstance(request, dict) and request.get("method") == "elicitation/create":
+            return {"action": "decline"}
+        raise McpError(f"{self.server.name!r} asks for sampling or roots, which we do not offer.")
 
 
 def _is_named(entry: object) -> bool:

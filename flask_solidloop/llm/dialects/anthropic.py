@@ -8,7 +8,7 @@ from typing import Any
 from flask_solidloop.content import Content, Image, Part, parts_of
 from flask_solidloop.llm.arguments import parse_arguments
 from flask_solidloop.llm.chat import Call, ChatMessage, ModelRequest, Reply
-from flask_solidloop.llm.dialect import JSON, Dialect, OnText
+from flask_solidloop.llm.dialect import JSON, Dialect, OnText, Target
 from flask_solidloop.llm.dialects import anthropic_reply
 from flask_solidloop.llm.dialects.fields import tokens
 from flask_solidloop.llm.dialects.layout import laid_out
@@ -24,15 +24,15 @@ class Anthropic(Dialect):
     key_variables = ("ANTHROPIC_API_KEY",)
     structured_output = True
 
-    def url(self, base_url: str, model: str, stream: bool) -> str:
-        return base_url.removesuffix("/messages").removesuffix("/v1") + "/v1/messages"
+    def url(self, target: Target) -> str:
+        return target.base_url.removesuffix("/messages").removesuffix("/v1") + "/v1/messages"
 
-    def headers(self, base_url: str, api_key: str | None) -> dict[str, str]:
+    def headers(self, target: Target, api_key: str | None) -> dict[str, str]:
         return {"anthropic-version": "2023-06-01"} | ({"x-api-key": api_key} if api_key else {})
 
-    def encode(self, request: ModelRequest, model: str, stream: bool) -> JSON:
+    def encode(self, request: ModelRequest, target: Target) -> JSON:
         limit = DEFAULT_MAX_TOKENS + tokens(request.params, "thinking", "budget_tokens")
-        body: JSON = {"model": model, "stream": stream, "max_tokens": limit}
+        body: JSON = {"model": target.model, "stream": target.stream, "max_tokens": limit}
         if "no_cache_control" not in request.quirks:
             # At the top level the breakpoint moves by itself, and no earlier message changes.
             body["cache_control"] = {"type": "ephemeral"}

@@ -9,13 +9,14 @@ from urllib.parse import quote
 from flask_solidloop.content import Content, Part, attachments_of, parts_of, text_of
 from flask_solidloop.llm.arguments import parse_arguments
 from flask_solidloop.llm.chat import Call, ChatMessage, ModelRequest, Reply
-from flask_solidloop.llm.dialect import JSON, Dialect, OnText
+from flask_solidloop.llm.dialect import JSON, Dialect, OnText, Target
 from flask_solidloop.llm.dialects import gemini_reply
 from flask_solidloop.llm.dialects.fields import is_versioned
 from flask_solidloop.llm.dialects.layout import laid_out
 
-UNSIGNED = base64.b64encode(b"context_engineering_is_the_way_to_go").decode()
-"""What Google takes in place of a signature, on a call that another model made."""
+# What Google takes in place of a signature, on a call that another model made.
+VERTEX_STAND_IN = base64.b64encode(b"skip_thought_signature_validator").decode()
+STUDIO_STAND_IN = base64.b64encode(b"context_engineering_is_the_way_to_go").decode()
 
 
 class Gemini(Dialect):
@@ -25,23 +26,25 @@ class Gemini(Dialect):
     key_variables = ("GEMINI_API_KEY", "GOOGLE_API_KEY")
     structured_output = True
 
-    def url(self, base_url: str, model: str, stream: bool) -> str:
-        base_url = base_url.removesuffix("/models")
-        vertex = "aiplatform." in base_url or "/projects/" in base_url
+    def url(self, target: Target) -> str:
+        base_url, vertex = target.base_url.removesuffix("/models"), _is_vertex(target)
         if not is_versioned(base_url):
             base_url += "/v1" if vertex else "/v1beta"
         if vertex and "/publishers/" not in base_url:
             base_url += "/publishers/google"
-        method = "streamGenerateContent?alt=sse" if stream else "generateContent"
-        return f"{base_url}/models/{quote(model.removeprefix('models/'), safe='@')}:{method}"
+        method = "streamGenerateContent?alt=sse" if target.stream else "generateContent"
+        model = quote(target.model.removeprefix("models/"), safe="@")
+        return f"{base_url}/models/{model}:{method}"
 
-    def headers(self, base_url: str, api_key: str | None) -> dict[str, str]:
+    def headers(self, target: Target, api_key: str | None) -> dict[str, str]:
         # A Vertex project takes OAuth tokens, and API keys too, which Google's prefixes give away.
-        if not api_key or ("/projects/" in base_url and not api_key.startswith(("AIza", "AQ."))):
-            return super().headers(base_url, api_key)
+        if not api_key or (
+            "/projects/" in target.base_url and not api_key.startswith(("AIza", "AQ."))
+        ):
+            return super().headers(target, api_key)
         return {"x-goog-api-key": api_key}
 
-    def encode(self, request: ModelRequest, model: str, stream: bool) -> JSON:
+    def encode(self, request: ModelRequest, target: Target) -> JSON:
         body: JSON = {}
         if request.system:
             body["systemInstruction"] = {"parts": [{"text": request.system}]}
@@ -60,7 +63,7 @@ class Gemini(Dialect):
                 "responseMimeType": "application/json",
                 "responseJsonSchema": request.output_schema,
             }
-        body["contents"] = _contents(request.messages, model)
+        body["contents"] = _contents(request.messages, target)
         return body
 
     def decode(self, body: JSON) -> Reply:
@@ -70,7 +73,11 @@ class Gemini(Dialect):
         return gemini_reply.read_stream(events, on_text)
 
 
-def _contents(history: list[ChatMessage], model: str) -> list[JSON]:
+def _is_vertex(target: Target) -> bool:
+    return "aiplatform." in target.base_url or "/projects/" in target.base_url
+
+
+def _contents(history: list[ChatMessage], target: Target) -> list[JSON]:
     contents: list[JSON] = []
     results: list[ChatMessage] = []
     with_ids = False
@@ -83,22 +90,23 @@ def _contents(history: list[ChatMessage], model: str) -> list[JSON]:
         if message.role == "assistant":
             # Ids go back only where Gemini gave them. Without them it pairs results by order.
             with_ids = bool(message.native and message.native.get("ids"))
-            contents.append({"role": "model", "parts": _model_parts(message, model, with_ids)})
+            contents.append({"role": "model", "parts": _model_parts(message, target, with_ids)})
         elif parts := _parts(message.content):
             contents.append({"role": "user", "parts": parts})
     return contents + _results(results, with_ids)
 
 
-def _model_parts(message: ChatMessage, model: str, with_ids: bool) -> list[JSON]:
+def _model_parts(message: ChatMessage, target: Target, with_ids: bool) -> list[JSON]:
     native = message.native or {}
-    needs_signature = not (native.get("unsigned") and native.get("model") == model)
+    needs_signature = not (native.get("unsigned") and native.get("model") == target.model)
     parts = []
     for held, fields in laid_out(message):
         if isinstance(held, Call):
             call = {"name": held.name, "args": parse_arguments(held.arguments)}
             part: JSON = {"functionCall": call | ({"id": held.id} if with_ids else {}), **fields}
             if needs_signature:
-                part.setdefault("thoughtSignature", UNSIGNED)
+                stand_in = VERTEX_STAND_IN if _is_vertex(target) else STUDIO_STAND_IN
+                part.setdefault("thoughtSignature", stand_in)
                 needs_signature = False
             parts.append(part)
         elif held is None:

@@ -8,13 +8,14 @@ from typing import Any
 
 from flask_solidloop.content import Content, Image, Part, attachments_of, text_of
 from flask_solidloop.llm.chat import ChatMessage, ModelRequest, Reply
-from flask_solidloop.llm.dialect import JSON, Dialect, OnText
+from flask_solidloop.llm.dialect import JSON, Dialect, OnText, Target
 from flask_solidloop.llm.dialects import openai_reply
 from flask_solidloop.llm.dialects.fields import data_url, filename, marked, openai_url
-from flask_solidloop.llm.dialects.gemini import UNSIGNED
+from flask_solidloop.llm.dialects.gemini import VERTEX_STAND_IN
 from flask_solidloop.llm.reasoning import STRATEGIES
 
-_DEMANDS = re.compile(r"missing|passed back|required", re.I)
+_FIELD = r"(reasoning_content|thought_signature)"
+_DEMANDS = re.compile(rf"[Mm]issing (?:a )?\W?{_FIELD}|{_FIELD}.{{0,30}}(?:passed back|is missing)")
 
 
 class OpenAI(Dialect):
@@ -26,12 +27,12 @@ class OpenAI(Dialect):
     key_variables = ("OPENAI_API_KEY",)
     structured_output = True
 
-    def url(self, base_url: str, model: str, stream: bool) -> str:
-        return openai_url(base_url, "/chat/completions")
+    def url(self, target: Target) -> str:
+        return openai_url(target.base_url, "/chat/completions")
 
-    def encode(self, request: ModelRequest, model: str, stream: bool) -> JSON:
-        body: JSON = {"model": model, "stream": stream}
-        if stream and "no_stream_options" not in request.quirks:
+    def encode(self, request: ModelRequest, target: Target) -> JSON:
+        body: JSON = {"model": target.model, "stream": target.stream}
+        if target.stream and "no_stream_options" not in request.quirks:
             body["stream_options"] = {"include_usage": True}
         if request.tools:
             body["tools"] = [
@@ -74,10 +75,8 @@ class OpenAI(Dialect):
             return "no_stream_options"
         if "role 'user' after role 'tool'" in refusal:
             return "no_user_after_tool"
-        if _DEMANDS.search(refusal):
-            for field in ("reasoning_content", "thought_signature"):
-                if field in refusal:
-                    return f"needs_{field}"
+        if demand := _DEMANDS.search(refusal):
+            return f"needs_{demand[1] or demand[2]}"
         for field in _echoed_fields(request):
             if re.search(rf"\b{field}\b(?![ .](effort|model))", refusal):
                 return "no_echo"
@@ -140,7 +139,7 @@ def _assistant(message: ChatMessage, quirks: frozenset[str]) -> JSON:
     if "needs_reasoning_content" in quirks:
         turn.setdefault("reasoning_content", "")
     if "needs_thought_signature" in quirks and calls:
-        calls[0].setdefault("extra_content", {"google": {"thought_signature": UNSIGNED}})
+        calls[0].setdefault("extra_content", {"google": {"thought_signature": VERTEX_STAND_IN}})
     return turn
 
 

@@ -21,6 +21,12 @@ _FINISH = {
     "content_filter": Finish.REFUSED,
     "sensitive": Finish.REFUSED,
 }
+_CACHED_ELSEWHERE = (
+    "cached_tokens",
+    "num_cached_tokens",
+    "prompt_cache_hit_tokens",
+    "cache_read_input_tokens",
+)
 _FAILED = {"error", "abort", "network_error", "insufficient_system_resource"}
 
 
@@ -163,8 +169,7 @@ def _usage(usage: JSON) -> Usage:
         prompt=prompt,
         completion=max(tokens(usage, "completion_tokens"), rest),
         cached=tokens(usage, "prompt_tokens_details", "cached_tokens")
-        or tokens(usage, "prompt_cache_hit_tokens")
-        or tokens(usage, "cached_tokens"),
+        or max(tokens(usage, key) for key in _CACHED_ELSEWHERE),
         cache_write=tokens(usage, "prompt_tokens_details", "cache_write_tokens")
         or tokens(usage, "cache_creation_input_tokens"),
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from flask_solidloop.content import Content, Image, Part, attachments_of, text_of
 from flask_solidloop.llm.chat import Call, ChatMessage, ModelRequest, Reply
-from flask_solidloop.llm.dialect import JSON, Dialect, OnText
+from flask_solidloop.llm.dialect import JSON, Dialect, OnText, Target
 from flask_solidloop.llm.dialects import responses_reply
 from flask_solidloop.llm.dialects.fields import data_url, filename, marked, openai_url
 from flask_solidloop.llm.dialects.layout import laid_out
@@ -22,11 +22,11 @@ class OpenAIResponses(Dialect):
     key_variables = ("OPENAI_API_KEY",)
     structured_output = True
 
-    def url(self, base_url: str, model: str, stream: bool) -> str:
-        return openai_url(base_url, "/responses")
+    def url(self, target: Target) -> str:
+        return openai_url(target.base_url, "/responses")
 
-    def encode(self, request: ModelRequest, model: str, stream: bool) -> JSON:
-        body: JSON = {"model": model, "stream": stream, "store": False}
+    def encode(self, request: ModelRequest, target: Target) -> JSON:
+        body: JSON = {"model": target.model, "stream": target.stream, "store": False}
         if "no_include" not in request.quirks:
             body["include"] = ["reasoning.encrypted_content"]
         if request.system:

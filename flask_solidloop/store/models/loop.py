@@ -100,7 +100,6 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
     # The rest is the engine's, and explained in `LoopRow`.
     revision: Mapped[Count]
     ancestors: Mapped[list[int]] = mapped_column(ARRAY(sa.BigInteger), server_default="{}")
-    parent_call_id: Mapped[Ref | None]
     needs_turn: Mapped[Flag]
     open_calls: Mapped[Count]
     message_due_at: Mapped[datetime | None]

@@ -73,6 +73,8 @@ class ToolCall(Base, Work):
     approved: Mapped[Flag]
     decided_by: Mapped[str | None]
     decided_at: Mapped[datetime | None]
+    child_id: Mapped[Ref | None]
+    """The loop that answers it, if the tool is an agent."""
     created_at: Mapped[Stamp]
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]

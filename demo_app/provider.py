@@ -1,0 +1,26 @@
+"""Picks the model from the environment. `DEMO_MODEL` names another of the same provider."""
+
+import os
+
+from flask import current_app
+
+from flask_solidloop import Provider
+
+CHOICES = [
+    ("OPENAI_API_KEY", "openai", "gpt-5-mini"),
+    ("OPENAI_BASE_URL", "openai", "gpt-5-mini"),
+    ("ANTHROPIC_API_KEY", "anthropic", "claude-sonnet-5"),
+    ("GEMINI_API_KEY", "gemini", "gemini-3.5-flash"),
+]
+
+
+def real_provider() -> Provider | None:
+    for variable, dialect, model in CHOICES:
+        if os.environ.get(variable, "").strip():
+            return Provider(os.environ.get("DEMO_MODEL", "").strip() or model, dialect=dialect)
+    return None
+
+
+def choose_provider() -> Provider:
+    """A real model if there is one, or else the stand-in that `python -m demo_app` serves."""
+    return real_provider() or Provider("stand-in", base_url=current_app.config["STAND_IN_URL"])

@@ -1,0 +1,178 @@
+"""What users subclass."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, Self, cast
+
+from pydantic import BaseModel, ValidationError, create_model
+from pydantic_core import to_json
+from typing_extensions import TypeVar
+
+from flask_solidloop.content import Content
+from flask_solidloop.errors import ConfigurationError, ToolError
+from flask_solidloop.limits import Compaction
+from flask_solidloop.mcp.toolset import BaseToolset
+from flask_solidloop.store import subjects
+from flask_solidloop.store.loops import LoopRow
+from flask_solidloop.store.models import Loop, McpSession, Message, ToolCall
+from flask_solidloop.store.states import LoopStatus
+from flask_solidloop.store.verbs import When, extension_state, verbs
+
+if TYPE_CHECKING:
+    from flask_solidloop.engine.middleware import Stack
+    from flask_solidloop.engine.tool_run import ToolRun
+    from flask_solidloop.engine.turn import Turn
+
+Subject = TypeVar("Subject", default=Any)
+Output = TypeVar("Output", default=str)
+
+
+class Agent(Generic[Subject, Output]):
+    """Subclass it and register it with `@solidloop.agent`. An instance lasts for one step.
+
+    Each setting is a class attribute, or a property that may read `self.loop` and `self.subject`.
+    """
+
+    name: ClassVar[str]
+    """What loops store to find the agent again. Set it before you rename the class."""
+
+    # Type checkers take no other annotation that both an attribute and a property may override.
+    # The values are checked when they are read.
+    provider: Any = None
+    """A `Provider`."""
+    fallbacks: Any = ()
+    """Providers to try, in order, when the first stays unavailable."""
+    system_prompt: Any = None
+    mcps: Any = ()
+    """`Toolset`, `HttpServer`, `StdioServer` and `McpServer` entries."""
+    sequential_tool_calls: Any = False
+    max_steps: Any = 100
+    """Model turns since the last user message or resume, then it pauses. `None` is no limit."""
+    max_duration: Any = 7200
+    """Seconds that one model turn may take, then it fails."""
+    max_retries: Any = 5
+    """Of one turn on one provider, after transient faults."""
+    budget: Any = None
+    """A `Budget`."""
+    reasoning_strategies: Any = None
+    mcp_principal: Any = property(lambda self: self.subject)
+    """What tools see as `ctx.principal`."""
+    output_type: Any = None
+    """A Pydantic model that the final answer must fit."""
+    compaction: Any = Compaction()
+    """A `Compaction`, or `None` to turn it off."""
+
+    _row: LoopRow | Loop
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "name" not in vars(cls):
+            cls.name = cls.__name__
+
+    @classmethod
+    def start(
+        cls,
+        content: Content,
+        *,
+        subject: Subject | None = None,
+        title: str | None = None,
+        state: dict[str, Any] | None = None,
+        key: str | None = None,
+        at: When = None,
+    ) -> Loop[Output]:
+        """A new loop, in the caller's transaction. The same subject and `key` return the first."""
+        return verbs().start(cls, content, subject, title, state, key, at)
+
+    @classmethod
+    def as_tool(
+        cls,
+        description: str,
+        *,
+        name: str | None = None,
+        input_type: type[BaseModel] | None = None,
+    ) -> BaseToolset:
+        """A toolset whose one tool runs a child loop on the same subject, and gives its output."""
+        name = name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.name).lower()
+        toolset = BaseToolset(name)
+        model = input_type or create_model("Task", task=(str, ...))
+
+        def delegate(**arguments: Any) -> NoReturn:
+            try:
+                given: Any = model.model_validate_json(to_json(arguments))
+            except ValidationError as error:
+                raise ToolError(f"The arguments do not fit:\n{misfits(error)}") from None
+            task = given.model_dump_json(by_alias=True) if input_type else given.task
+            if not task.strip():
+                raise ToolError("The task is empty. Say what is to be done.")
+            raise Delegation(cls, task)
+
+        schema = model.model_json_schema()
+        toolset.tool(
+            delegate, name=name, description=description, input_schema=schema, needs_loop=True
+        )
+        return toolset
+
+    @cached_property
+    def loop(self) -> Loop[Output]:
+        return cast("Loop[Output]", extension_state().db.session.get_one(Loop, self._row.id))
+
+    @cached_property
+    def subject(self) -> Subject:
+        """The row that the loop was started on, or `None`."""
+        table, key = self._row.subject_type, self._row.subject_id
+        session = extension_state().db.session
+        return cast(Subject, subjects.load(session, table, key) if table and key else None)
+
+    def on_message(self, message: Message) -> None:
+        """A message has entered the history. What this writes commits with it, so once."""
+
+    def on_status(self, previous: LoopStatus) -> None:
+        """`self.loop.status` has changed. What this writes commits with it, so once."""
+
+    def on_approval_needed(self, tool_call: ToolCall) -> None:
+        """A call needs a person. It runs after the commit, at least once: send an e-mail here."""
+
+    def on_finished(self) -> None:
+        """The loop has completed, failed or stopped. It runs after the commit, at least once."""
+
+    def on_mcp_session(self, session: McpSession) -> None:
+        """A server is connected, and the model has not seen it yet."""
+
+    def configure_llm_middlewares(self, stack: Stack[Turn]) -> None:
+        """Changes this step's copy of the app's stack."""
+
+    def configure_tool_middlewares(self, stack: Stack[ToolRun]) -> None:
+        """Changes this step's copy of the app's stack."""
+
+    @classmethod
+    def _of(cls, loop: LoopRow | Loop) -> Self:
+        try:
+            agent = cls()
+        except TypeError as error:
+            raise ConfigurationError(
+                f"{cls.__name__}() failed ({error}). An agent takes no arguments: pass data as "
+                "start(subject=..., state=...)."
+            ) from error
+        agent._row = loop
+        return agent
+
+    @classmethod
+    def _overrides(cls, name: str) -> bool:
+        return getattr(cls, name) is not getattr(Agent, name)
+
+
+class Delegation(BaseException):
+    """Parks a call on a child loop, which the call's commit starts."""
+
+    def __init__(self, agent: type[Agent[Any, Any]], task: str) -> None:
+        self.agent = agent
+        self.task = task
+
+
+def misfits(error: ValidationError) -> str:
+    """A line for each place where what a model wrote does not fit its type."""
+    lines = (f"- {'.'.join(map(str, e['loc'])) or 'all of it'}: {e['msg']}" for e in error.errors())
+    return "\n".join(islice(lines, 20))

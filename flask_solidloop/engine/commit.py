@@ -1,0 +1,82 @@
+"""Brings a change to rest and writes it."""
+
+import logging
+
+from flask_solidloop.engine import call_transitions, hooks, transitions
+from flask_solidloop.engine.change import Change, Claim
+from flask_solidloop.engine.next_step import advance
+from flask_solidloop.errors import InvalidTransition
+from flask_solidloop.store.calls import CallRow
+from flask_solidloop.store.states import Reason
+
+logger = logging.getLogger("flask_solidloop")
+
+MOST_HOOK_ROUNDS = 50
+
+
+def conclude(change: Change) -> None:
+    """Runs hooks, applies their controls and advances loops, until none has anything to add."""
+    rounds = 0
+    while True:
+        if hooks.tell(change):
+            rounds += 1
+        if change.controls and rounds > MOST_HOOK_ROUNDS:
+            _break_cycle(change)
+        elif change.controls:
+            _apply_control(change)
+        elif change.touched:
+            # A child has the larger id, and goes first, since its parent reads its status.
+            change.touched.remove(deepest := max(change.touched))
+            advance(change, change.loops[deepest])
+        else:
+            break
+    if change.claimed:
+        _confirm(change, change.claimed, after_hooks=rounds > 0)
+    change.save()
+
+
+def commit(change: Change) -> Claim | None:
+    """For workers, whose transaction it is. Returns the step that this thread is to run next."""
+    conclude(change)
+    if claim := change.claimed:
+        if claim.work is claim.loop:
+            claim.memory.read_history(change.connection, claim.loop)
+        if isinstance(claim.work, CallRow) or claim.loop.briefed_at:
+            claim.memory.read_briefing(change.connection, claim.loop)
+    change.session.commit()
+
+    memories = change.runtime.memories
+    for loop in change.loops.values():
+        if not loop.status.is_live:
+            memories.forget(loop.id)
+    if claim and claim.loop.status.is_live:
+        memories.keep(claim.loop.id, claim.memory)
+    return claim
+
+
+def _apply_control(change: Change) -> None:
+    try:
+        change.controls.pop(0)(change)
+    except InvalidTransition as error:  # Its caller has returned, so there is nobody to raise to.
+        logger.warning("A call from inside a step had no effect: %s", error)
+
+
+def _break_cycle(change: Change) -> None:
+    change.controls.clear()
+    for loop in change.loops.values():
+        if loop.status.is_live:
+            why = "Its hooks keep changing it, and each change runs them again."
+            transitions.fail(change, loop, Reason.HOOK_ERROR, why)
+
+
+def _confirm(change: Change, claim: Claim, *, after_hooks: bool) -> None:
+    """Hooks ran after the claim, and may have halted the loop or used up the lease."""
+    work = claim.work
+    if isinstance(work, CallRow) and work.claim == claim.token and not claim.loop.status.is_live:
+        call_transitions.put_back(change, work)
+        work.attempts -= 1
+    if work.claim != claim.token:
+        change.claimed = None
+    elif after_hooks:
+        change.read_clock()
+        work.lease_until = change.after(change.runtime.settings.lease_seconds)

@@ -1,0 +1,142 @@
+"""Reads a locked loop and decides what runs next. Commits, controls and the reaper all end here."""
+
+from datetime import datetime
+
+from flask_solidloop.engine import call_transitions
+from flask_solidloop.engine.change import Change
+from flask_solidloop.engine.transitions import (
+    deliver_due,
+    message_is_due,
+    revive,
+    set_status,
+    take_position,
+)
+from flask_solidloop.mcp.results import result_content
+from flask_solidloop.store import messages
+from flask_solidloop.store.calls import CallRow
+from flask_solidloop.store.loops import LoopRow
+from flask_solidloop.store.queue import Queue
+from flask_solidloop.store.states import CallStatus, LoopStatus, WaitingFor
+
+
+def advance(change: Change, loop: LoopRow) -> None:
+    """It may be called at any time and any number of times: a second call changes nothing."""
+    for call in list(change.open_calls(loop)):
+        _close_if_settled(change, loop, call)
+
+    can_reopen = loop.status.has_ended and not loop.frozen
+    if can_reopen and message_is_due(change, loop):
+        revive(change, loop)
+        if not loop.open_calls:
+            deliver_due(change, loop)
+
+    if change.new_messages and loop.status.is_live:
+        change.touched.add(loop.id)  # `on_message` has its say first.
+    elif not loop.status.is_live:
+        change.ring(loop, loop.message_due_at if can_reopen else None)
+    elif loop.claim:
+        pass
+    elif loop.open_calls:
+        change.ring(loop, None)
+        _advance_calls(change, loop)
+    elif loop.needs_turn or message_is_due(change, loop):
+        _advance_turn(change, loop)
+    elif loop.message_due_at and loop.next_position == 0:
+        _wait(change, loop, WaitingFor.SCHEDULE, until=loop.message_due_at)
+    else:
+        set_status(change, loop, LoopStatus.COMPLETED)
+        change.ring(loop, None)
+        change.ring(loop, loop.message_due_at)
+
+
+def _advance_turn(change: Change, loop: LoopRow) -> None:
+    if loop.not_before and loop.not_before > change.now:
+        _wait(change, loop, WaitingFor.RETRY, until=loop.not_before)
+    elif loop.job_id is None and _hands_off(change, loop, Queue.LLM):
+        deliver_due(change, loop)
+        loop.draft_id = messages.open_draft(change.connection, loop.id, take_position(loop))
+        loop.not_before = None
+        change.claim(loop, loop)
+        set_status(change, loop, LoopStatus.RUNNING)
+    else:
+        change.ring(loop, change.now)
+        _await_worker(change, loop)
+
+
+def _advance_calls(change: Change, loop: LoopRow) -> None:
+    calls = change.open_calls(loop)
+    awaited = {_advance_call(change, loop, call) for call in calls[: 1 if calls[0].sequential else None]}
+    if any(call.claim for call in calls):
+        set_status(change, loop, LoopStatus.RUNNING)
+    elif None in awaited:
+        _await_worker(change, loop)
+    else:
+        most_pressing = next(what for what in WaitingFor if what in awaited)
+        set_status(change, loop, LoopStatus.WAITING, most_pressing)
+
+
+def _advance_call(change: Change, loop: LoopRow, call: CallRow) -> WaitingFor | None:
+    """Returns what the call waits for, unless that is a worker."""
+    match call.status:
+        case CallStatus.PENDING if call.not_before and call.not_before > change.now:
+            change.ring(call, call.not_before)
+            return WaitingFor.RETRY
+        case CallStatus.PENDING if call.job_id is None and _hands_off(change, loop, Queue.TOOL):
+            call.status, call.started_at = CallStatus.RUNNING, change.now
+            call.attempts += 1
+            change.claim(loop, call)
+        case CallStatus.PENDING:
+            change.ring(call, change.now)
+        case CallStatus.AWAITING_APPROVAL:
+            return WaitingFor.APPROVAL
+        case CallStatus.INTERRUPTED:
+            return WaitingFor.DECISION
+        case CallStatus.DEFERRED:
+            return WaitingFor.RESULT
+        case CallStatus.DELEGATED if call.child_id:
+            child = change.loops[call.child_id]
+            if child.waiting_for and child.waiting_for.needs_a_person:
+                return child.waiting_for
+            return WaitingFor.CHILDREN if child.status.is_live else WaitingFor.DECISION
+    return None
+
+
+def _close_if_settled(change: Change, loop: LoopRow, call: CallRow) -> None:
+    """A result is recorded whenever it comes, also while the loop is paused."""
+    status = CallStatus.FAILED
+    if call.settlement and not call.claim:
+        content = result_content(call.settlement)
+        status = CallStatus.FAILED if call.settlement["isError"] else CallStatus.COMPLETED
+    elif call.expires_at:
+        if call.expires_at > change.now:
+            return change.ring(call, call.expires_at)
+        content = f"No result came in time. {call_transitions.OUTCOME_UNKNOWN}"
+    elif call.child_id:
+        child = change.loops.get(call.child_id) or change.children(loop).get(call.child_id)
+        if child is None:
+            content = "The agent's loop was deleted."
+        elif not child.status.has_ended:
+            return None
+        elif child.status is LoopStatus.COMPLETED:
+            status, content = CallStatus.COMPLETED, messages.text(change.connection, child.answer_id)
+        else:
+            # `child.error` may hold an exception's text, which is not for a model.
+            content = f"The agent {child.status} without an answer ({child.reason or 'by request'})."
+    else:
+        return None
+    return call_transitions.close(change, call, status, content)
+
+
+def _hands_off(change: Change, loop: LoopRow, queue: Queue) -> bool:
+    """Whether this thread runs the step itself. It takes one, so parallel calls spread out."""
+    return not change.claimed and queue in change.takes and loop.agent in change.runtime.agents
+
+
+def _await_worker(change: Change, loop: LoopRow) -> None:
+    if loop.status is not LoopStatus.RUNNING:  # It stays running between steps.
+        set_status(change, loop, LoopStatus.QUEUED)
+
+
+def _wait(change: Change, loop: LoopRow, what: WaitingFor, until: datetime) -> None:
+    set_status(change, loop, LoopStatus.WAITING, what)
+    change.ring(loop, until)

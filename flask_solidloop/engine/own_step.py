@@ -1,0 +1,33 @@
+"""Holds back the controls that a step's own tool, hook or middleware calls, until its commit.
+
+Applied at once, `ctx.loop.stop()` would lock the loop for as long as the tool runs, and cancel the
+very call that is about to return.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import MappingProxyType
+
+from flask_solidloop.engine.change import Control
+from flask_solidloop.store.loops import LoopRow
+from flask_solidloop.store.models import Loop
+
+_held: ContextVar[Mapping[int, list[Control]]] = ContextVar("held", default=MappingProxyType({}))
+
+
+@contextmanager
+def holding_controls(loop: LoopRow) -> Iterator[list[Control]]:
+    """Yields the list that collects the controls on any loop of this one's family."""
+    controls: list[Control] = []
+    token = _held.set({**_held.get(), loop.root_id: controls})
+    try:
+        yield controls
+    finally:
+        _held.reset(token)
+
+
+def held_for(loop: Loop) -> list[Control] | None:
+    """That list, if the caller is inside a step of this loop's family."""
+    held = _held.get()
+    return held.get((loop.ancestors or [loop.id])[0]) if held else None

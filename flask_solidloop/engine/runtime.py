@@ -1,0 +1,120 @@
+"""What the engine knows of one app. It is `app.extensions["solidloop"]`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, cast
+from uuid import UUID
+
+import httpx
+import sqlalchemy as sa
+from flask import Flask
+from flask_sqlalchemy import SQLAlchemy
+from sqlalchemy.orm import Session
+
+from flask_solidloop.agent import Agent
+from flask_solidloop.config import Settings
+from flask_solidloop.engine.memory import Memories
+from flask_solidloop.store.queue import Queue
+from flask_solidloop.store.verbs import Verbs, extension_state
+
+if TYPE_CHECKING:
+    from flask_solidloop.engine.middleware import Stack
+    from flask_solidloop.engine.tool_run import ToolRun
+    from flask_solidloop.engine.turn import Turn
+
+AnyAgent = Agent[Any, Any]
+
+_ON_BEGIN = "solidloop.on_begin"
+
+
+class JobKind(StrEnum):
+    TURN = "solidloop_turn"
+    TOOL_CALL = "solidloop_tool_call"
+    HOOK = "solidloop_hook"
+
+    @property
+    def queue(self) -> Queue:
+        return Queue.LLM if self is JobKind.TURN else Queue.TOOL
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """A doorbell. It counts only while its row still names it."""
+
+    id: UUID
+    kind: JobKind
+    loop_id: int
+    row_id: int
+
+
+@dataclass(eq=False, repr=False)
+class Runtime:
+    app: Flask
+    db: SQLAlchemy
+    settings: Settings
+    agents: dict[str, type[AnyAgent]]
+    llm_middlewares: Stack[Turn]
+    tool_middlewares: Stack[ToolRun]
+    verbs: Verbs
+    ring: Callable[[sa.Connection, Job, datetime], None]
+    """Enqueues a job in the connection's transaction."""
+    transports: dict[str, httpx.BaseTransport] = field(default_factory=dict)
+    """By agent, in place of its providers' own: see `testing.script`."""
+    memories: Memories = field(default_factory=Memories)
+
+    def __post_init__(self) -> None:
+        if not sa.event.contains(self.db.session, "after_begin", _after_begin):
+            sa.event.listen(self.db.session, "after_begin", _after_begin)
+
+    @cached_property
+    def engine(self) -> sa.Engine:
+        with self.app.app_context():
+            return self.db.engine
+
+    def side_engine(self, *, direct: bool = False) -> sa.Engine:
+        """Connects as the host's engine does, but from a new pool, and commits each statement.
+
+        A `direct` one goes past PgBouncer, as LISTEN must.
+        """
+        url = self.settings.direct_database_uri
+        if direct and url:
+            return sa.create_engine(url, isolation_level="AUTOCOMMIT")
+        pool = self.engine.pool.recreate()
+        return sa.create_engine(self.engine.url, pool=pool, isolation_level="AUTOCOMMIT")
+
+    @contextmanager
+    def fresh_session(
+        self, on_begin: Callable[[sa.Connection], None] | None = None
+    ) -> Iterator[Session]:
+        """A new app context, whose `db.session` is READ COMMITTED whatever the host's default."""
+
+        def begin(connection: sa.Connection) -> None:
+            if connection.engine is self.engine and self._is_stricter:
+                connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            if on_begin:
+                on_begin(connection)
+
+        with self.app.app_context():
+            session = self.db.session()
+            session.info[_ON_BEGIN] = begin
+            yield session
+
+    @cached_property
+    def _is_stricter(self) -> bool:
+        chosen = self.engine.get_execution_options().get("isolation_level")
+        return (chosen or self.engine.dialect.default_isolation_level) != "READ COMMITTED"
+
+
+def current_runtime() -> Runtime:
+    return cast(Runtime, extension_state())
+
+
+def _after_begin(session: Session, transaction: Any, connection: sa.Connection) -> None:
+    if not transaction.nested and (begin := session.info.get(_ON_BEGIN)):
+        begin(connection)

@@ -1,0 +1,118 @@
+"""Finds out whether a model really receives its earlier reasoning, by asking it."""
+
+from __future__ import annotations
+
+import json
+import re
+import secrets
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+import httpx
+
+from flask_solidloop.llm.chat import Call, ChatMessage, ModelRequest, Reply, ToolSpec
+from flask_solidloop.llm.exchange import Exchange
+from flask_solidloop.llm.faults import Fault, ProviderError
+from flask_solidloop.llm.provider import Provider
+
+# The test runs across a tool call, since many templates drop reasoning once the user speaks.
+_TOOL = ToolSpec("checkpoint", "Call this before you answer.", {"type": "object", "properties": {}})
+_TASK = (
+    "Work out how many primes lie between 100 and 130, but do not say it yet. "
+    "Call the checkpoint tool, then do what its result says."
+)
+_ASK_BACK = "If your reasoning so far names a code word, reply with it. If not, reply NONE."
+_SIGNED = re.compile(r'"(signature|thought_?signature|encrypted_content|data)": "[^"]', re.I)
+
+
+@dataclass(frozen=True)
+class Finding:
+    received: bool | None
+    """`None` when it cannot be told."""
+    evidence: str
+
+
+class Probe:
+    """Takes one real turn from the model, then replays it under any strategies."""
+
+    def __init__(self, provider: Provider, transport: httpx.BaseTransport | None = None) -> None:
+        self._provider = provider
+        self._transport = transport
+        self.turn = self._ask([ChatMessage("user", _TASK)], None)
+        self.is_signed = _SIGNED.search(json.dumps(self.turn.native)) is not None
+
+    def alternatives(self, tried: list[str] | None) -> list[list[str]]:
+        """Other strategies that could work here, the cheapest first."""
+        keys = ["reasoning_content", "reasoning"] if self._provider.dialect.name == "openai" else []
+        candidates = [[strategy] for strategy in ("echo", *keys, "xml")]
+        return [each for each in candidates if each != (["echo"] if tried is None else tried)]
+
+    def test(self, strategies: list[str] | None) -> Finding:
+        word = f"plum-{secrets.randbelow(9000) + 1000}"
+        history = self._history(word)
+        try:
+            reply = self._ask(history, strategies)
+        except ProviderError as error:
+            if error.fault is not Fault.PERMANENT:
+                raise
+            return Finding(False, f"The provider refused it. {error}")
+        if not reply.meta["reasoning_carried"]["messages"]:
+            if self.turn.reasoning or self.is_signed:
+                return Finding(False, "None was sent: it has no way to go, or it was refused.")
+            return Finding(None, "The model did not reason. Turn that on in the provider's params.")
+        if word in f"{reply.content} {reply.reasoning}".lower():
+            return Finding(True, f"The model repeated {word!r}, planted in its earlier reasoning.")
+        return self._weigh(history, reply)
+
+    def _weigh(self, history: list[ChatMessage], reply: Reply) -> Finding:
+        """A signed turn takes no secret, and a model may keep one. Token counts tell anyway."""
+        sent = "The signed turn was accepted" if self.is_signed else "The secret did not come back"
+        try:
+            bare = self._ask(history, [])
+        except ProviderError as error:
+            if error.fault is not Fault.PERMANENT:
+                raise
+            return Finding(True, f"{sent}. Without its reasoning the turn is refused: {error}")
+        if not (reply.usage and bare.usage):
+            return Finding(None if self.is_signed else False, f"{sent}. No usage was reported.")
+        if (more := reply.usage.prompt - bare.usage.prompt) > 0:
+            return Finding(True, f"{sent}. With it the prompt is {more} tokens longer.")
+        return Finding(
+            None if self.is_signed else False, f"{sent}. The prompt is no longer with it."
+        )
+
+    def _history(self, word: str) -> list[ChatMessage]:
+        turn, native = self.turn, self.turn.native
+        reasoning = f"{turn.reasoning}\nThe code word is {word}.".lstrip()
+        if turn.reasoning and not self.is_signed:
+            real, planted = json.dumps(turn.reasoning), json.dumps(reasoning)
+            native = json.loads(json.dumps(native).replace(real, planted))
+        # A signature covers the turn as it was. Any other turn can be given the call it forgot.
+        calls = tuple(turn.tool_calls) or (
+            () if self.is_signed else (Call("probe0001", _TOOL.name),)
+        )
+        answers = [ChatMessage("tool", _ASK_BACK, answers=call) for call in calls]
+        return [
+            ChatMessage("user", _TASK),
+            ChatMessage("assistant", turn.content, reasoning, calls, native),
+            *(answers or [ChatMessage("user", _ASK_BACK)]),
+        ]
+
+    def _ask(self, messages: list[ChatMessage], strategies: list[str] | None) -> Reply:
+        provider = self._provider
+        request = ModelRequest(
+            messages=messages,
+            tools=[_TOOL],
+            params=provider.params,
+            headers=provider.headers,
+            reasoning_strategies=strategies,
+        )
+        while True:
+            try:
+                with closing(Exchange(provider, request, self._transport)) as exchange:
+                    exchange.open()
+                    return exchange.read()
+            except ProviderError as error:
+                if error.quirk is None:
+                    raise
+                request = replace(request, quirks=request.quirks | {error.quirk})

@@ -1,0 +1,39 @@
+"""Keeps the hooks that are owed a run after a commit. Their loop's lock guards them."""
+
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from flask_solidloop.store.models import Callback
+from flask_solidloop.store.models.base import table_of
+from flask_solidloop.store.rows import WorkRow
+
+table = table_of(Callback)
+
+
+@dataclass(eq=False)
+class CallbackRow(WorkRow):
+    table = table
+
+    loop_id: int
+    hook: str
+    tool_call_id: int | None
+    attempts: int
+    error: str | None
+
+
+def create(
+    connection: sa.Connection, loop_id: int, hook: str, tool_call_id: int | None
+) -> CallbackRow:
+    row = {"loop_id": loop_id, "hook": hook, "tool_call_id": tool_call_id}
+    created = connection.execute(table.insert().returning(*CallbackRow.columns()), row)
+    return CallbackRow(*created.one())
+
+
+def read(connection: sa.Connection, callback_id: int) -> CallbackRow | None:
+    row = connection.execute(sa.select(*CallbackRow.columns()).filter_by(id=callback_id)).first()
+    return CallbackRow(*row) if row else None
+
+
+def delete(connection: sa.Connection, callback_id: int) -> None:
+    connection.execute(table.delete().filter_by(id=callback_id))

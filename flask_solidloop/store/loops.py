@@ -1,0 +1,161 @@
+"""Creates, locks and removes loops."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from flask_solidloop.store.models import Loop
+from flask_solidloop.store.models.base import JSONB, NOW, table_of
+from flask_solidloop.store.rows import WorkRow
+from flask_solidloop.store.states import LoopStatus, Reason, WaitingFor
+
+table = table_of(Loop)
+
+
+@dataclass(eq=False)
+class LoopRow(WorkRow):
+    """Its claim is that of a model turn."""
+
+    table = table
+
+    agent: str
+    subject_type: str | None
+    subject_id: str | None
+    ancestors: list[int]
+    """The root first, the parent last."""
+    trace_parent: str | None
+    revision: int
+    """Grows with every change to the loop, its messages or its calls."""
+    updated_at: datetime
+
+    status: LoopStatus
+    waiting_for: WaitingFor | None
+    reason: Reason | None
+    error: str | None
+    frozen: bool
+    finished_at: datetime | None
+
+    # What decides the next step. It is kept here so that the lock alone reads all of it.
+    needs_turn: bool
+    """The history ends in something that the model has not answered."""
+    open_calls: int
+    message_due_at: datetime | None
+    """When the first pending message may be delivered."""
+    not_before: datetime | None
+    """The end of a back-off."""
+    unknown_since: datetime | None
+    """When a worker first found that it does not know the agent."""
+
+    next_position: int
+    draft_id: int | None
+    """The hidden message that the claimed turn is writing."""
+    answer_id: int | None
+    checkpoint_id: int | None
+    history_from: int
+    """The first position that the checkpoint does not stand for."""
+    briefed_at: datetime | None
+    """When the system prompt and the tools were read. `None` has them read again."""
+    last_request_id: int | None
+    quirks: list[str]
+    overflow_tokens: int | None
+    """The window that a provider's refusals have shown."""
+
+    recent_steps: int
+    """Since the last user message or resume."""
+    failures: int
+    """Transient faults of the turn at hand."""
+    reclaims: int
+    misfits: int
+    """Answers in a row that did not fit the output type."""
+
+    steps: int
+    model_seconds: float
+    tool_seconds: float
+    tokens_prompt: int
+    tokens_completion: int
+    tokens_cached: int
+    tokens_cache_write: int
+    cost: Decimal | None
+    unpriced: bool
+    """Some turn had no known cost, so the sum has none."""
+
+    # What a budget is held against: this loop and its descendants.
+    spent_tokens: int
+    spent_cost: Decimal
+    spent_seconds: float
+    budget: dict[str, Any] | None
+    """Given to `resume`, in place of the agent's."""
+
+    @property
+    def root_id(self) -> int:
+        return self.ancestors[0] if self.ancestors else self.id
+
+
+def _locking(which: sa.ColumnElement[bool], *, skip_locked: bool = False) -> sa.Select[Any]:
+    # Ancestors have the smaller ids, so the root is locked first, and its lock guards the family.
+    # NO KEY, because the host's foreign keys to a loop take KEY SHARE locks.
+    rows = sa.select(*LoopRow.columns()).where(which).order_by(table.c.id)
+    locked = rows.with_for_update(key_share=True, skip_locked=skip_locked).subquery()
+    return sa.select(locked, NOW)  # Outside, so that the clock is read after any wait.
+
+
+_own = table.alias("own")
+_lineage = sa.select(sa.func.array_append(_own.c.ancestors, _own.c.id))
+_lineage = _lineage.where(_own.c.id == sa.bindparam("id"))
+_IN_LINEAGE = table.c.id == sa.any_(sa.cast(_lineage.scalar_subquery(), table.c.ancestors.type))
+_LOCK = _locking(_IN_LINEAGE)
+_TRY_LOCK = _locking(_IN_LINEAGE, skip_locked=True)
+_LOCK_THESE = _locking(table.c.id == sa.any_(sa.bindparam("ids", type_=table.c.ancestors.type)))
+_CREATE = insert(table).on_conflict_do_nothing().returning(*LoopRow.columns(), NOW)
+
+Locked = list[tuple[LoopRow, datetime]]
+
+
+def lock_lineage(connection: sa.Connection, loop_id: int, *, skip_locked: bool) -> Locked:
+    return _read(connection.execute(_TRY_LOCK if skip_locked else _LOCK, {"id": loop_id}))
+
+
+def lock_descendants(connection: sa.Connection, ids: list[int]) -> Locked:
+    """Their root must be locked already."""
+    return _read(connection.execute(_LOCK_THESE, {"ids": ids}))
+
+
+def create(connection: sa.Connection, **values: Any) -> Locked:
+    """Creates none if the key is taken."""
+    return _read(connection.execute(_CREATE, values))
+
+
+def find_by_key(connection: sa.Connection, **values: str | None) -> int | None:
+    return connection.scalar(sa.select(table.c.id).filter_by(**values))
+
+
+def merge_state(connection: sa.Connection, loop_id: int, values: dict[str, Any]) -> None:
+    merged = table.c.state.op("||")(sa.literal(values, JSONB))
+    connection.execute(table.update().where(table.c.id == loop_id).values(state=merged))
+
+
+def system_prompt(connection: sa.Connection, loop_id: int) -> str | None:
+    return connection.scalar(sa.select(table.c.system_prompt).where(table.c.id == loop_id))
+
+
+def set_system_prompt(connection: sa.Connection, loop_id: int, prompt: str | None) -> None:
+    connection.execute(table.update().where(table.c.id == loop_id).values(system_prompt=prompt))
+
+
+def standing(connection: sa.Connection, loop_id: int) -> sa.Row[Any] | None:
+    """Its `status` and `waiting_for`, without a lock."""
+    columns = sa.select(table.c.status, table.c.waiting_for)
+    return connection.execute(columns.where(table.c.id == loop_id)).one_or_none()
+
+
+def delete(connection: sa.Connection, loop_id: int) -> None:
+    """Foreign keys take its children and all their rows along."""
+    connection.execute(table.delete().where(table.c.id == loop_id))
+
+
+def _read(result: sa.CursorResult[Any]) -> Locked:
+    return [(LoopRow(*values), now) for *values, now in result]

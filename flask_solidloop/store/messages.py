@@ -1,0 +1,77 @@
+"""Writes messages. Their loop's lock guards them."""
+
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from flask_solidloop.content import Content, storable, text_of
+from flask_solidloop.store import attachments
+from flask_solidloop.store.models import Message
+from flask_solidloop.store.models.base import table_of
+from flask_solidloop.store.states import MessageStatus, Role
+
+table = table_of(Message)
+
+_INSERT = table.insert().returning(table.c.id)
+_UPDATE = table.update().where(table.c.id == sa.bindparam("message_id"))
+_IS_PENDING = (table.c.loop_id == sa.bindparam("loop")) & table.c.due_at.is_not(None)
+_DUE = (
+    sa.select(table.c.id, table.c.due_at).where(_IS_PENDING).order_by(table.c.due_at, table.c.id)
+)
+_WITHDRAW = (
+    table.update().where(_IS_PENDING).values(status=MessageStatus.CANCELLED, due_at=sa.null())
+)
+
+
+def content_columns(connection: sa.Connection, loop_id: int, content: Content) -> dict[str, Any]:
+    parts = attachments.save(connection, loop_id, content)
+    return {"text": storable(text_of(content)), "parts": parts}
+
+
+def append(
+    connection: sa.Connection, loop_id: int, position: int, role: Role, content: Content
+) -> int:
+    """Adds a message to the history."""
+    row = {"loop_id": loop_id, "position": position, "role": role, "status": MessageStatus.COMPLETED}
+    row |= content_columns(connection, loop_id, content)
+    return int(connection.execute(_INSERT, row).scalar_one())
+
+
+def open_draft(connection: sa.Connection, loop_id: int, position: int) -> int:
+    """Adds the hidden message that a turn writes. Only the turn's commit reveals it."""
+    row = {"loop_id": loop_id, "position": position, "role": Role.ASSISTANT}
+    row |= {"status": MessageStatus.STREAMING, "hidden": True}
+    return int(connection.execute(_INSERT, row).scalar_one())
+
+
+def update(connection: sa.Connection, message_id: int, **values: Any) -> None:
+    connection.execute(_UPDATE, {"message_id": message_id, **values})
+
+
+def discard(connection: sa.Connection, message_id: int) -> None:
+    connection.execute(table.delete().where(table.c.id == message_id))
+
+
+def pending(connection: sa.Connection, loop_id: int) -> list[tuple[int, datetime]]:
+    """The id and the due time of each, in the order of delivery."""
+    return [(row.id, row.due_at) for row in connection.execute(_DUE, {"loop": loop_id})]
+
+
+def deliver(connection: sa.Connection, message_id: int, position: int) -> None:
+    shown = {"status": MessageStatus.COMPLETED, "hidden": False, "due_at": None}
+    update(connection, message_id, position=position, **shown)
+
+
+def withdraw(connection: sa.Connection, loop_id: int, message_id: int | None = None) -> None:
+    """Cancels this pending message, or all of them."""
+    which = _WITHDRAW if message_id is None else _WITHDRAW.where(table.c.id == message_id)
+    connection.execute(which, {"loop": loop_id})
+
+
+def find_by_key(connection: sa.Connection, loop_id: int, key: str) -> int | None:
+    return connection.scalar(sa.select(table.c.id).filter_by(loop_id=loop_id, key=key))
+
+
+def text(connection: sa.Connection, message_id: int | None) -> str:
+    return connection.scalar(sa.select(table.c.text).where(table.c.id == message_id)) or ""

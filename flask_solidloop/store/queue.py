@@ -1,0 +1,59 @@
+"""Our statements on the table of dramatiq-postgres, which cannot enqueue in our transaction."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+from uuid import UUID
+
+import sqlalchemy as sa
+
+from flask_solidloop.store.models.base import NOW
+
+
+class Queue(StrEnum):
+    LLM = "solidloop_llm"
+    TOOL = "solidloop_tool"
+
+
+table = sa.table(
+    "queue",
+    *map(sa.column, ["message_id", "queue_name", "state", "message", "position"]),
+    sa.column("available_at", sa.DateTime(timezone=True)),
+    sa.column("mtime", sa.DateTime(timezone=True)),
+    schema="dramatiq",
+)
+
+IS_QUEUED = table.c.state == sa.literal_column("'queued'")
+
+_ENQUEUE = sa.text("""
+    WITH job AS (
+        INSERT INTO dramatiq.queue (message_id, queue_name, state, message, available_at)
+        VALUES (:id, :queue, 'queued', CAST(:message AS jsonb), :at))
+    SELECT pg_notify(:channel, '')""")
+
+
+def enqueue(
+    connection: sa.Connection, job_id: UUID, queue: Queue, message: str, at: datetime
+) -> None:
+    row = {"id": job_id, "queue": queue.value, "message": message, "at": at}
+    connection.execute(_ENQUEUE, row | {"channel": f"dramatiq.{queue}.enqueue"})
+
+
+def remove(connection: sa.Connection, job_id: UUID) -> None:
+    job = sa.select(table.c.message_id).where(table.c.message_id == job_id)
+    unlocked = job.with_for_update(skip_locked=True).scalar_subquery()
+    connection.execute(table.delete().where(table.c.message_id == unlocked))
+
+
+def waiting(connection: sa.Connection) -> list[sa.Row[Any]]:
+    """Our jobs in the order of delivery: `message_id`, `message`, and whether it `is_due`."""
+    jobs = sa.select(table.c.message_id, table.c.message, (table.c.available_at <= NOW).label("is_due"))
+    ours = jobs.where(IS_QUEUED, table.c.queue_name.in_([queue.value for queue in Queue]))
+    return list(connection.execute(ours.order_by(table.c.available_at, table.c.position)))
+
+
+def has_backlog(connection: sa.Connection, queues: frozenset[Queue]) -> bool:
+    served = table.c.queue_name.in_([queue.value for queue in queues])
+    # `now()` can use the index, and is right here: the statement is its own transaction.
+    due = sa.exists().where(IS_QUEUED, served, table.c.available_at <= sa.func.now())
+    return bool(connection.scalar(sa.select(due)))

@@ -1,0 +1,53 @@
+"""Plain copies of locked rows. The engine changes their fields and saves the difference.
+
+The ORM would do the same at more than twice the cost of a step.
+"""
+
+from dataclasses import dataclass, fields
+from datetime import datetime
+from functools import cache
+from typing import Any, ClassVar
+from uuid import UUID
+
+import sqlalchemy as sa
+
+
+@dataclass(eq=False)
+class WorkRow:
+    """A row that a job is rung for, and that a worker then claims."""
+
+    table: ClassVar[sa.Table]
+
+    id: int
+    due_at: datetime | None
+    job_id: UUID | None
+    claim: UUID | None
+    lease_until: datetime | None
+
+    def __post_init__(self) -> None:
+        self._saved = dict(vars(self))
+
+    @classmethod
+    def columns(cls) -> list[sa.Column[Any]]:
+        return [cls.table.c[field.name] for field in fields(cls)]
+
+    def changes(self) -> dict[str, Any]:
+        current = vars(self)
+        return {name: current[name] for name, was in self._saved.items() if current[name] != was}
+
+    def saved(self, name: str) -> Any:
+        return self._saved[name]
+
+    def save(self, connection: sa.Connection) -> dict[str, Any]:
+        if changes := self.changes():
+            connection.execute(_update(self.table), {"row_id": self.id, **changes})
+            self._saved |= changes
+        return changes
+
+    def unclaim(self) -> None:
+        self.claim = self.lease_until = None
+
+
+@cache
+def _update(table: sa.Table) -> sa.Update:
+    return table.update().where(table.c.id == sa.bindparam("row_id"))

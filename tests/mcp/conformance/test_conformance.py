@@ -1,0 +1,36 @@
+"""The protocol's official suite. It also fails when an expected failure starts to pass."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.mcp.conformance.server import toolset
+
+HERE = Path(__file__).parent
+
+pytestmark = pytest.mark.parametrize("revision", ["2025-11-25", "2026-07-28"])
+
+
+def run_suite(node, revision, folder, *arguments):
+    expected = HERE / "expected_failures.yml"
+    options = ["--requirements", revision, "--expected-failures", expected, "--timeout", "120000"]
+    suite = subprocess.run(
+        [*node("conformance"), *arguments, *options],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": str(HERE.parents[2])},
+    )
+    assert suite.returncode == 0
+
+
+def test_as_a_server(node, revision, host, tmp_path):
+    host.mount(toolset, auth=lambda token, request: "the suite, which sends no token")
+    run_suite(node, revision, tmp_path, "server", "--url", f"{host.listen()}/mcp")
+
+
+def test_as_a_client(node, revision, tmp_path):
+    command = shlex.join([sys.executable, str(HERE / "client.py")])
+    run_suite(node, revision, tmp_path, "client", "--command", command)
