@@ -7,7 +7,7 @@ something closes it or makes it pending again.
 from flask_solidloop.content import Content, parts_of
 from flask_solidloop.engine import hooks
 from flask_solidloop.engine.change import Change
-from flask_solidloop.engine.transitions import take_position
+from flask_solidloop.engine.transitions import error_text, take_position
 from flask_solidloop.llm.chat import Call
 from flask_solidloop.mcp.results import as_text
 from flask_solidloop.store import calls, messages
@@ -49,7 +49,6 @@ def close(change: Change, call: CallRow, status: CallStatus, content: Content) -
 
 def park(change: Change, call: CallRow, status: CallStatus) -> None:
     _move(change, call, status)
-    call.in_doubt = False
     if status in (CallStatus.AWAITING_APPROVAL, CallStatus.INTERRUPTED) and not call.settlement:
         hooks.owe_approval_needed(change, call)
 
@@ -58,6 +57,12 @@ def put_back(change: Change, call: CallRow, *, after: float = 0) -> None:
     """Makes it pending again."""
     _move(change, call, CallStatus.PENDING)
     call.not_before = change.after(after) if after else None
+
+
+def interrupt(change: Change, call: CallRow, why: str, *, after: float = 0) -> None:
+    """Nobody knows whether it took effect. Its next claim asks the tool's `if_interrupted`."""
+    put_back(change, call, after=after)
+    call.in_doubt, call.error = True, error_text(why)
 
 
 def _move(change: Change, call: CallRow, status: CallStatus) -> None:

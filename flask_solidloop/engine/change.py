@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from flask_solidloop.engine.memory import Memory
 from flask_solidloop.engine.runtime import Job, JobKind, Runtime
 from flask_solidloop.errors import ConfigurationError
-from flask_solidloop.store import calls, loops, queue
+from flask_solidloop.store import callbacks, calls, loops, queue
 from flask_solidloop.store.callbacks import CallbackRow
 from flask_solidloop.store.calls import CallRow
 from flask_solidloop.store.loops import LoopRow
@@ -61,6 +61,7 @@ class Change:
                 "Flask-SolidLoop needs transactions. Remove isolation_level='AUTOCOMMIT' from "
                 "SQLALCHEMY_ENGINE_OPTIONS."
             )
+        runtime.require_schema(self.connection)
         self.takes = takes
         """The queues from which this thread would run a step itself, in place of a job."""
         self.claimed: Claim | None = None
@@ -71,6 +72,8 @@ class Change:
         """What the step's own code asked for, to be applied after its result."""
         self.new_messages: list[tuple[LoopRow, int]] = []
         self.told_status: dict[int, LoopStatus] = {}
+        self.saved: set[int] = set()
+        """The loops that have changed, for their viewers."""
         self._open_calls: dict[int, list[CallRow]] = {}
         self._others: list[CallRow | CallbackRow] = []
 
@@ -106,6 +109,22 @@ class Change:
     def open_call(self, loop: LoopRow, call_id: int) -> CallRow | None:
         return next((call for call in self.open_calls(loop) if call.id == call_id), None)
 
+    def callback(self, callback_id: int) -> CallbackRow | None:
+        if row := callbacks.read(self.connection, callback_id):
+            self.add(row)
+        return row
+
+    def forget(self, loop: LoopRow) -> None:
+        """It has been deleted, with its descendants."""
+        gone = {other.id for other in self.loops.values() if loop.id in (other.id, *other.ancestors)}
+        self.loops = {key: other for key, other in self.loops.items() if key not in gone}
+        self.new_messages = [entry for entry in self.new_messages if entry[0].id not in gone]
+        self._others = [row for row in self._others if row.loop_id not in gone]
+        self.touched -= gone
+        self.saved |= gone
+        if self.claimed and self.claimed.loop.id in gone:
+            self.claimed = None
+
     def add(self, row: CallRow | CallbackRow) -> None:
         self._others.append(row)
 
@@ -135,6 +154,7 @@ class Change:
                 loop.revision += 1
                 loop.updated_at = self.now
                 self._save(loop, loop.id)
+                self.saved.add(loop.id)
 
     def _save(self, row: WorkRow, loop_id: int) -> dict[str, Any]:
         replaced, changes = row.saved("job_id"), row.save(self.connection)

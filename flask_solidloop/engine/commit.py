@@ -6,8 +6,10 @@ from flask_solidloop.engine import call_transitions, hooks, transitions
 from flask_solidloop.engine.change import Change, Claim
 from flask_solidloop.engine.next_step import advance
 from flask_solidloop.errors import InvalidTransition
+from flask_solidloop.store import live
 from flask_solidloop.store.calls import CallRow
 from flask_solidloop.store.states import Reason
+from flask_solidloop.store.transactions import expire_ours
 
 logger = logging.getLogger("flask_solidloop")
 
@@ -35,13 +37,21 @@ def conclude(change: Change) -> None:
     change.save()
 
 
+def join(change: Change) -> None:
+    """For a caller's transaction, which the caller commits."""
+    conclude(change)
+    expire_ours(change.session)
+    if change.saved:
+        live.announce(change.connection, change.saved)
+
+
 def commit(change: Change) -> Claim | None:
     """For workers, whose transaction it is. Returns the step that this thread is to run next."""
     conclude(change)
     if claim := change.claimed:
         if claim.work is claim.loop:
             claim.memory.read_history(change.connection, claim.loop)
-        if isinstance(claim.work, CallRow) or claim.loop.briefed_at:
+        if isinstance(claim.work, CallRow) or (claim.work is claim.loop and claim.loop.briefed_at):
             claim.memory.read_briefing(change.connection, claim.loop)
     change.session.commit()
 

@@ -45,7 +45,6 @@ def advance(change: Change, loop: LoopRow) -> None:
         _wait(change, loop, WaitingFor.SCHEDULE, until=loop.message_due_at)
     else:
         set_status(change, loop, LoopStatus.COMPLETED)
-        change.ring(loop, None)
         change.ring(loop, loop.message_due_at)
 
 

@@ -7,13 +7,27 @@ very call that is about to return.
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from types import MappingProxyType
 
-from flask_solidloop.engine.change import Control
+from flask_solidloop.engine.change import Change, Control
+from flask_solidloop.engine.transitions import note_pending
 from flask_solidloop.store.loops import LoopRow
 from flask_solidloop.store.models import Loop
 
 _held: ContextVar[Mapping[int, list[Control]]] = ContextVar("held", default=MappingProxyType({}))
+
+
+@dataclass(frozen=True)
+class Sent:
+    """The control for a message, whose row is written at once. It holds even if the step fails,
+    since the step's code may have committed that row."""
+
+    loop_id: int
+
+    def __call__(self, change: Change) -> None:
+        if loop := change.lock(self.loop_id):
+            note_pending(change, loop)
 
 
 @contextmanager

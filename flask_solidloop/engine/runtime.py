@@ -20,6 +20,7 @@ from sqlalchemy.orm import Session
 from flask_solidloop.agent import Agent
 from flask_solidloop.config import Settings
 from flask_solidloop.engine.memory import Memories
+from flask_solidloop.store.migrations import check_schema
 from flask_solidloop.store.queue import Queue
 from flask_solidloop.store.verbs import Verbs, extension_state
 
@@ -67,6 +68,7 @@ class Runtime:
     transports: dict[str, httpx.BaseTransport] = field(default_factory=dict)
     """By agent, in place of its providers' own: see `testing.script`."""
     memories: Memories = field(default_factory=Memories)
+    _schema_is_ready = False
 
     def __post_init__(self) -> None:
         if not sa.event.contains(self.db.session, "after_begin", _after_begin):
@@ -76,6 +78,11 @@ class Runtime:
     def engine(self) -> sa.Engine:
         with self.app.app_context():
             return self.db.engine
+
+    def require_schema(self, connection: sa.Connection) -> None:
+        if not self._schema_is_ready:
+            check_schema(connection)
+            self._schema_is_ready = True
 
     def side_engine(self, *, direct: bool = False) -> sa.Engine:
         """Connects as the host's engine does, but from a new pool, and commits each statement.

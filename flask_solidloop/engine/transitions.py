@@ -75,12 +75,13 @@ def take_position(loop: LoopRow) -> int:
     return loop.next_position - 1
 
 
-def tell_model(change: Change, loop: LoopRow, content: Content) -> int:
+def tell_model(change: Change, loop: LoopRow, content: Content, **columns: object) -> None:
     """Adds a user message to the history at once."""
-    message_id = messages.append(change.connection, loop.id, take_position(loop), Role.USER, content)
+    position = take_position(loop)
+    message_id = messages.append(change.connection, loop.id, position, Role.USER, content, **columns)
     change.new_messages.append((loop, message_id))
+    change.touched.add(loop.id)
     loop.needs_turn = True
-    return message_id
 
 
 def note_pending(change: Change, loop: LoopRow) -> None:

@@ -38,7 +38,7 @@ class Damage:
 
 def find(connection: sa.Connection, lease: float, requeue_after: float) -> list[Damage]:
     found = connection.execute(_everything(lease, requeue_after))
-    return [Damage(Kind(kind), loop_id, row_id) for kind, loop_id, row_id in found]
+    return [Damage(Kind(row.kind), row.loop_id, row.row_id) for row in found]
 
 
 def remains(connection: sa.Connection, damage: Damage, lease: float, requeue_after: float) -> bool:

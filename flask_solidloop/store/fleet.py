@@ -8,20 +8,22 @@ from uuid import UUID
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
-from flask_solidloop.store import calls, loops
+from flask_solidloop.store import callbacks, calls, loops
 from flask_solidloop.store.models import Worker, last_reap
 from flask_solidloop.store.models.base import NOW, table_of
+from flask_solidloop.store.rows import WorkRow
 
 table = table_of(Worker)
 
 IS_ALIVE = table.c.alive_until > NOW
 _FORGET_AFTER = timedelta(hours=1)
 
+_CLAIMABLE = (loops.table, calls.table, callbacks.table)
 _IDS = sa.ARRAY(sa.BigInteger)
 _STANDING = sa.union_all(
     *(
         sa.select(work.c.claim).where(work.c.id == sa.any_(sa.bindparam(work.name, type_=_IDS)))
-        for work in (loops.table, calls.table)
+        for work in _CLAIMABLE
     )
 )
 
@@ -36,10 +38,10 @@ def renew(
     )
 
 
-def standing_claims(
-    connection: sa.Connection, loop_ids: list[int], call_ids: list[int]
-) -> set[UUID | None]:
-    return set(connection.scalars(_STANDING, {"loops": loop_ids, "tool_calls": call_ids}))
+def standing_claims(connection: sa.Connection, rows: Collection[WorkRow]) -> set[UUID | None]:
+    """The tokens that these rows hold now."""
+    ids = {work.name: [row.id for row in rows if row.table is work] for work in _CLAIMABLE}
+    return set(connection.scalars(_STANDING, ids))
 
 
 def leave(connection: sa.Connection, worker_id: UUID) -> None:

@@ -62,4 +62,6 @@ def sweep(connection: sa.Connection) -> None:
     """Removes the chunks of messages that have stopped streaming."""
     message = messages.table.c
     streaming = (message.id == table.c.message_id) & (message.status == MessageStatus.STREAMING)
-    connection.execute(table.delete().where(~sa.exists().where(streaming)))
+    stale = sa.select(*table.primary_key).where(~sa.exists().where(streaming)).correlate(None)
+    unlocked = stale.with_for_update(skip_locked=True)
+    connection.execute(table.delete().where(sa.tuple_(*table.primary_key).in_(unlocked)))

@@ -58,7 +58,7 @@ class LoopRow(WorkRow):
     history_from: int
     """The first position that the checkpoint does not stand for."""
     briefed_at: datetime | None
-    """When the system prompt and the tools were read. `None` has them read again."""
+    """When the system prompt, the sessions or the tools last changed. `None` has them read again."""
     last_request_id: int | None
     quirks: list[str]
     overflow_tokens: int | None
@@ -129,8 +129,8 @@ def create(connection: sa.Connection, **values: Any) -> Locked:
     return _read(connection.execute(_CREATE, values))
 
 
-def find_by_key(connection: sa.Connection, **values: str | None) -> int | None:
-    return connection.scalar(sa.select(table.c.id).filter_by(**values))
+def find_by_key(connection: sa.Connection, **values: str | None) -> int:
+    return int(connection.execute(sa.select(table.c.id).filter_by(**values)).scalar_one())
 
 
 def merge_state(connection: sa.Connection, loop_id: int, values: dict[str, Any]) -> None:
@@ -139,15 +139,16 @@ def merge_state(connection: sa.Connection, loop_id: int, values: dict[str, Any])
 
 
 def system_prompt(connection: sa.Connection, loop_id: int) -> str | None:
-    return connection.scalar(sa.select(table.c.system_prompt).where(table.c.id == loop_id))
+    prompt: str | None = connection.scalar(sa.select(table.c.system_prompt).filter_by(id=loop_id))
+    return prompt
 
 
 def set_system_prompt(connection: sa.Connection, loop_id: int, prompt: str | None) -> None:
     connection.execute(table.update().where(table.c.id == loop_id).values(system_prompt=prompt))
 
 
-def standing(connection: sa.Connection, loop_id: int) -> sa.Row[Any] | None:
-    """Its `status` and `waiting_for`, without a lock."""
+def standing(connection: sa.Connection, loop_id: int) -> Any:
+    """Its `status` and `waiting_for`, without a lock. `None` if it is gone."""
     columns = sa.select(table.c.status, table.c.waiting_for)
     return connection.execute(columns.where(table.c.id == loop_id)).one_or_none()
 
@@ -158,4 +159,4 @@ def delete(connection: sa.Connection, loop_id: int) -> None:
 
 
 def _read(result: sa.CursorResult[Any]) -> Locked:
-    return [(LoopRow(*values), now) for *values, now in result]
+    return [(LoopRow(*row[:-1]), row[-1]) for row in result]

@@ -1,15 +1,17 @@
 """Writes messages. Their loop's lock guards them."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
 
 from flask_solidloop.content import Content, storable, text_of
 from flask_solidloop.store import attachments
 from flask_solidloop.store.models import Message
-from flask_solidloop.store.models.base import table_of
+from flask_solidloop.store.models.base import NOW, table_of
 from flask_solidloop.store.states import MessageStatus, Role
+from flask_solidloop.store.verbs import When
 
 table = table_of(Message)
 
@@ -30,12 +32,30 @@ def content_columns(connection: sa.Connection, loop_id: int, content: Content) -
 
 
 def append(
-    connection: sa.Connection, loop_id: int, position: int, role: Role, content: Content
+    connection: sa.Connection,
+    loop_id: int,
+    position: int,
+    role: Role,
+    content: Content,
+    **columns: Any,
 ) -> int:
     """Adds a message to the history."""
     row = {"loop_id": loop_id, "position": position, "role": role, "status": MessageStatus.COMPLETED}
-    row |= content_columns(connection, loop_id, content)
+    row |= content_columns(connection, loop_id, content) | columns
     return int(connection.execute(_INSERT, row).scalar_one())
+
+
+def post(
+    connection: sa.Connection, loop_id: int, content: Content, key: str | None, at: When
+) -> int:
+    """Adds a pending user message, unless one has this key already."""
+    if key is not None and (earlier := _find_by_key(connection, loop_id, key)):
+        return earlier
+    due_at = sa.func.greatest(NOW, NOW + at if isinstance(at, timedelta) else at)
+    row = {"loop_id": loop_id, "role": Role.USER, "status": MessageStatus.PENDING, "hidden": True}
+    row |= content_columns(connection, loop_id, content) | {"key": key, "due_at": due_at}
+    created = insert(table).values(row).on_conflict_do_nothing().returning(table.c.id)
+    return int(connection.scalar(created) or _find_by_key(connection, loop_id, key))
 
 
 def open_draft(connection: sa.Connection, loop_id: int, position: int) -> int:
@@ -69,9 +89,13 @@ def withdraw(connection: sa.Connection, loop_id: int, message_id: int | None = N
     connection.execute(which, {"loop": loop_id})
 
 
-def find_by_key(connection: sa.Connection, loop_id: int, key: str) -> int | None:
-    return connection.scalar(sa.select(table.c.id).filter_by(loop_id=loop_id, key=key))
+def status(connection: sa.Connection, message_id: int) -> Any:
+    return connection.scalar(sa.select(table.c.status).where(table.c.id == message_id))
 
 
 def text(connection: sa.Connection, message_id: int | None) -> str:
     return connection.scalar(sa.select(table.c.text).where(table.c.id == message_id)) or ""
+
+
+def _find_by_key(connection: sa.Connection, loop_id: int, key: str | None) -> Any:
+    return connection.scalar(sa.select(table.c.id).filter_by(loop_id=loop_id, key=key))

@@ -1,7 +1,13 @@
 """What we ask of a transaction, and what its errors mean."""
 
+import logging
+import os
+import random
+import socket
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any, cast
 
 import psycopg
 import sqlalchemy as sa
@@ -9,6 +15,8 @@ from sqlalchemy.orm import Session
 
 from flask_solidloop.errors import SolidLoopError
 from flask_solidloop.store.models import Base
+
+logger = logging.getLogger("flask_solidloop")
 
 # Connection lost; serialization failure or deadlock; out of connections, memory or disk; shutdown;
 # an idle transaction ended; a lock timeout; a primary that has become a standby.
@@ -25,6 +33,27 @@ def is_passing(error: BaseException | None) -> bool:
             return error.sqlstate.startswith(_PASSING_STATES) if error.sqlstate else lost
         error = error.__cause__
     return False
+
+
+def is_waited_out(error: BaseException, attempt: int) -> bool:
+    """Sleeps before the next attempt, if the error is passing."""
+    if not is_passing(error):
+        return False
+    if attempt % 30 == 0:
+        logger.warning("The database is in trouble, and is tried again: %s", error.__cause__ or error)
+    time.sleep(min(0.05 * 2 ** min(attempt, 5), 1) * random.uniform(0.5, 1))
+    return True
+
+
+def sever(connection: sa.Connection) -> None:
+    """Ends another thread's connection, and so its locks. It works through PgBouncer too."""
+    with suppress(sa.exc.SQLAlchemyError, psycopg.Error, OSError):
+        driver = cast("psycopg.Connection[Any]", connection.connection.dbapi_connection)
+        with socket.socket(fileno=os.dup(driver.fileno())) as line:
+            try:
+                driver.cancel_safe(timeout=2)  # The server reads no socket while a statement runs.
+            finally:
+                line.shutdown(socket.SHUT_RDWR)
 
 
 def has_written(session: Session) -> bool:
@@ -72,6 +101,7 @@ def commits_as_savepoints(session: Session) -> Iterator[None]:
     def commit() -> None:
         nonlocal savepoint
         savepoint.commit()
+        session.expire_all()
         savepoint = session.begin_nested()
 
     def rollback() -> None:
@@ -85,6 +115,7 @@ def commits_as_savepoints(session: Session) -> Iterator[None]:
 
 @contextmanager
 def _replacing(session: Session, **methods: Callable[[], None]) -> Iterator[None]:
+    # On the instance, since `db.session` hands out this very object, to the host's code too.
     outer = {name: vars(session)[name] for name in methods if name in vars(session)}
     vars(session).update(methods)
     try:

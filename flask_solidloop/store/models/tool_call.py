@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from flask_solidloop.content import Content
-from flask_solidloop.store.arguments import parse_arguments
+from flask_solidloop.llm.arguments import parse_arguments
 from flask_solidloop.store.models.base import (
     JSON,
     Base,
@@ -101,10 +101,7 @@ class ToolCall(Base, Work):
         """What the tool runs with: a person's edit, else the model's. Empty if not JSON."""
         if self.edited_arguments is not None:
             return self.edited_arguments
-        try:
-            return parse_arguments(self.raw_arguments)
-        except ValueError:
-            return {}
+        return parse_arguments(self.raw_arguments) or {}
 
     @property
     def result(self) -> Content | None:

@@ -1,0 +1,43 @@
+"""One process's time at work: the steps that it has in flight."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from flask_solidloop.engine.broadcast import Broadcast
+from flask_solidloop.engine.runtime import Runtime
+from flask_solidloop.store.queue import Queue
+
+if TYPE_CHECKING:
+    from flask_solidloop.engine.step import Step
+
+SLICE_SECONDS = 1.0
+"""How long a thread keeps to one loop while others wait for a thread."""
+
+
+class Shift:
+    def __init__(self, runtime: Runtime, queues: frozenset[Queue] = frozenset(Queue)) -> None:
+        self.runtime = runtime
+        self.queues = queues
+        self.broadcast = Broadcast(runtime)
+        self.steps: set[Step[Any]] = set()
+        self.crowded = False
+        """Jobs are waiting, and no thread is free."""
+        self.ending = False
+
+    @contextmanager
+    def keeping(self, step: Step[Any]) -> Iterator[None]:
+        """Inside, the `Keeper` renews the step's lease and watches its claim and its deadline."""
+        self.steps.add(step)
+        try:
+            yield
+        finally:
+            self.steps.discard(step)
+
+    def takes(self, since: float) -> frozenset[Queue]:
+        """The queues whose steps a thread, at one loop since then, may claim for itself."""
+        gives_way = self.crowded and time.monotonic() - since > SLICE_SECONDS
+        return frozenset() if self.ending or gives_way else self.queues
