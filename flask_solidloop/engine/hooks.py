@@ -5,9 +5,10 @@ from collections.abc import Callable
 from functools import partial
 
 from flask_solidloop.engine import transitions
-from flask_solidloop.engine.change import Change
+from flask_solidloop.engine.change import Change, Control
 from flask_solidloop.engine.own_step import holding_controls
 from flask_solidloop.engine.runtime import AnyAgent
+from flask_solidloop.mcp.methods import FAILURES
 from flask_solidloop.store import callbacks
 from flask_solidloop.store.calls import CallRow
 from flask_solidloop.store.loops import LoopRow
@@ -58,14 +59,15 @@ def _run(change: Change, loop: LoopRow, hook: str, argument: Callable[[], object
         return False
     change.save()
     expire_ours(change.session)
+    controls: list[Control] = []
     try:
         with (
-            holding_controls(loop) as controls,
+            holding_controls(loop, controls),
             change.session.begin_nested(),
             commits_refused(change.session, hook),
         ):
             getattr(agent._of(loop), hook)(argument())
-    except Exception as error:
+    except FAILURES as error:
         if is_passing(error):
             raise
         logger.exception("Loop %s: %s.%s raised", loop.id, loop.agent, hook)

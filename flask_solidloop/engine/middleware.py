@@ -21,6 +21,7 @@ class Stack(Generic[T]):
         inner = tuple(inner)
         self._layers = (*outer, *inner)
         self._inner = frozenset(map(_name, inner))
+        self._is_built_in = True
 
     def __iter__(self) -> Iterator[str]:
         return map(_name, self._layers)
@@ -64,6 +65,7 @@ class Stack(Generic[T]):
                 f"A middleware is a plain function, def layer(turn, call_next), not {layer!r}."
             )
         self._layers = (*self._layers[:index], layer, *self._layers[index + in_place_of :])
+        self._is_built_in = False
         return layer
 
     def _index(self, name: str | Middleware[T]) -> int:

@@ -31,12 +31,11 @@ class Sent:
 
 
 @contextmanager
-def holding_controls(loop: LoopRow) -> Iterator[list[Control]]:
-    """Yields the list that collects the controls on any loop of this one's family."""
-    controls: list[Control] = []
+def holding_controls(loop: LoopRow, controls: list[Control]) -> Iterator[None]:
+    """Inside, `controls` collects those on any loop of this one's family."""
     token = _held.set({**_held.get(), loop.root_id: controls})
     try:
-        yield controls
+        yield
     finally:
         _held.reset(token)
 

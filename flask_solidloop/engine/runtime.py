@@ -20,7 +20,9 @@ from sqlalchemy.orm import Session
 from flask_solidloop.agent import Agent
 from flask_solidloop.config import Settings
 from flask_solidloop.engine.memory import Memories
+from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.store.migrations import check_schema
+from flask_solidloop.store.models import Loop
 from flask_solidloop.store.queue import Queue
 from flask_solidloop.store.verbs import Verbs, extension_state
 
@@ -62,12 +64,12 @@ class Runtime:
     agents: dict[str, type[AnyAgent]]
     llm_middlewares: Stack[Turn]
     tool_middlewares: Stack[ToolRun]
-    verbs: Verbs
     ring: Callable[[sa.Connection, Job, datetime], None]
     """Enqueues a job in the connection's transaction."""
     transports: dict[str, httpx.BaseTransport] = field(default_factory=dict)
     """By agent, in place of its providers' own: see `testing.script`."""
     memories: Memories = field(default_factory=Memories)
+    verbs: Verbs = field(init=False)
     _schema_is_ready = False
 
     def __post_init__(self) -> None:
@@ -78,6 +80,13 @@ class Runtime:
     def engine(self) -> sa.Engine:
         with self.app.app_context():
             return self.db.engine
+
+    def agent_of(self, loop: Loop) -> AnyAgent:
+        if loop.agent not in self.agents:
+            raise ConfigurationError(
+                f"This app has no agent {loop.agent!r}. Register it with @solidloop.agent."
+            )
+        return self.agents[loop.agent]._of(loop)
 
     def require_schema(self, connection: sa.Connection) -> None:
         if not self._schema_is_ready:

@@ -6,18 +6,20 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cached_property
 from itertools import count
 from threading import Lock, current_thread
-from typing import TYPE_CHECKING, ClassVar, Generic, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar, cast
 
 import sqlalchemy as sa
 
 from flask_solidloop.engine.change import Change, Claim, Control
 from flask_solidloop.engine.commit import commit
-from flask_solidloop.engine.own_step import Sent
+from flask_solidloop.engine.own_step import Sent, holding_controls
 from flask_solidloop.engine.runtime import AnyAgent
 from flask_solidloop.errors import SolidLoopError
+from flask_solidloop.mcp.methods import FAILURES
 from flask_solidloop.store.queue import Queue
 from flask_solidloop.store.rows import WorkRow
 from flask_solidloop.store.transactions import is_waited_out, sever
@@ -31,14 +33,12 @@ Row = TypeVar("Row", bound=WorkRow)
 Outcome: TypeAlias = Callable[[Change, Row], None]
 """What a step comes to. It is applied to the locked row, and only while the claim stands."""
 
-USER_FAULTS = (Exception, SystemExit)
-
 
 class Verdict(Exception):
     """Ends a step early, with this outcome."""
 
-    def __init__(self, outcome: Outcome[Row]) -> None:
-        self.outcome: Outcome[Row] = outcome  # type: ignore[valid-type]
+    def __init__(self, outcome: Outcome[Any]) -> None:
+        self.outcome = outcome
 
 
 class Step(ABC, Generic[Row]):
@@ -63,8 +63,9 @@ class Step(ABC, Generic[Row]):
         with self.shift.keeping(self):
             with self.runtime.fresh_session(self._on_begin) as self.session:
                 try:
-                    outcome = self.work()
-                except USER_FAULTS as error:
+                    with self.holding():
+                        outcome = self.work()
+                except FAILURES as error:
                     self.roll_back()
                     outcome = error.outcome if isinstance(error, Verdict) else self.after(error)
                 if self._ending.acquire(blocking=False):
@@ -93,6 +94,9 @@ class Step(ABC, Generic[Row]):
     def hand_back(self, change: Change, row: Row) -> None:
         """The outcome when the worker shuts down."""
 
+    def holding(self) -> AbstractContextManager[object]:
+        return holding_controls(self.loop, self.controls)
+
     def record(self, change: Change, *, late: bool) -> None:  # noqa: B027
         """Writes what happened on the wire and what it cost, whatever the outcome."""
 
@@ -117,7 +121,7 @@ class Step(ABC, Generic[Row]):
             self.session.rollback()
         except sa.exc.DBAPIError:  # The connection is gone, and the transaction with it.
             self.session.invalidate()
-        self.controls[:] = [control for control in self.controls if isinstance(control, Sent)]
+        self.controls[:] = self._sent()
 
     def preempt(self) -> bool:
         """Takes the right to end the step away from its thread, unless that is committing."""
@@ -137,7 +141,7 @@ class Step(ABC, Generic[Row]):
                     change = Change(self.runtime)
                     if row := self.fence(change):
                         outcome(change, row)
-                        self._finish(change)
+                        self._finish(change, self._sent())
                     return
                 except Exception as error:
                     if not is_waited_out(error, attempt):
@@ -160,7 +164,7 @@ class Step(ABC, Generic[Row]):
                     return None
                 self.record(change, late=False)
                 outcome(change, row)
-                return self._finish(change)
+                return self._finish(change, self.controls)
             except Exception as error:
                 controls = list(self.controls)
                 self.roll_back()
@@ -173,23 +177,25 @@ class Step(ABC, Generic[Row]):
                     raise  # The lease runs out, and the reaper takes it from there.
         raise AssertionError
 
-    def _finish(self, change: Change) -> Claim | None:
+    def _finish(self, change: Change, controls: list[Control]) -> Claim | None:
         change.touched.add(self.loop.id)
-        change.controls += self.controls
+        change.controls += controls
         claim = commit(change)
         self.shift.broadcast.announce(change.saved)
         return claim
 
     def _leave_record(self) -> None:
         """The claim is gone, and the result with it. The wire log and the bill still count."""
-        self.controls[:] = [control for control in self.controls if isinstance(control, Sent)]
         try:
             change = Change(self.runtime)
             if change.lock(self.loop.id):
                 self.record(change, late=True)
-                self._finish(change)
+                self._finish(change, self._sent())
         except sa.exc.SQLAlchemyError as error:
             logger.warning("Loop %s: a late step's wire log is lost: %s", self.loop.id, error)
+
+    def _sent(self) -> list[Control]:
+        return [control for control in self.controls if isinstance(control, Sent)]
 
     def _on_begin(self, connection: sa.Connection) -> None:
         if self._preempted:

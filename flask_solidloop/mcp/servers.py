@@ -114,8 +114,11 @@ class McpServer:
                     f"The server {self.name!r} has no tool {name!r}, which its {option} names. "
                     f"{did_you_mean(name, by_name)}"
                 )
-        allowed = by_name if self._allowed is None else self._allowed | self._required
-        return [offered(tool, self._prefix) for name, tool in by_name.items() if name in allowed]
+        return list(filter(self.allows, (offered(tool, self._prefix) for tool in by_name.values())))
+
+    def allows(self, tool: OfferedTool) -> bool:
+        name = tool.remote_name
+        return self._allowed is None or name in self._allowed or name in self._required
 
     def policy(self, tool: OfferedTool, ctx: CallContext) -> Policy:
         if self._toolset is None:

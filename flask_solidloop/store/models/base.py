@@ -78,6 +78,11 @@ class Base(DeclarativeBase):
         return f"<{type(self).__name__} {(sa.inspect(self).identity or ['new'])[0]}>"
 
     @property
+    def _id(self) -> int:
+        """Its key, without the query that an expired row would make."""
+        return int((sa.inspect(self).identity or [vars(self).get("id", 0)])[0])
+
+    @property
     def _session(self) -> Session:
         if session := object_session(self):
             return session

@@ -1,0 +1,108 @@
+"""Reads a loop's tools and system prompt, and stores them: later requests repeat them exactly."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from flask_solidloop.content import storable
+from flask_solidloop.engine import faults
+from flask_solidloop.engine.agent_settings import servers_of, setting
+from flask_solidloop.engine.change import Change, Control
+from flask_solidloop.engine.commit import conclude
+from flask_solidloop.engine.contexts import LoopContext
+from flask_solidloop.engine.own_step import holding_controls
+from flask_solidloop.engine.step import Verdict
+from flask_solidloop.errors import ConfigurationError, Pause, Postpone
+from flask_solidloop.mcp.client import Client
+from flask_solidloop.mcp.faults import McpFault
+from flask_solidloop.mcp.offers import OfferedTool
+from flask_solidloop.store import loops, sessions
+from flask_solidloop.store.loops import LoopRow
+from flask_solidloop.store.models import McpSession
+from flask_solidloop.store.states import Reason
+from flask_solidloop.store.transactions import commit_keeping_rows, expire_ours, is_passing
+
+if TYPE_CHECKING:
+    from flask_solidloop.engine.turn_step import TurnStep
+
+
+def brief(step: TurnStep) -> None:
+    agent, memory, ctx = step.agent, step.memory, LoopContext(step.agent)
+    servers = servers_of(agent)
+    has_hook = bool(servers) and agent._overrides("on_mcp_session")
+    prompt = None if has_hook else setting(agent, "system_prompt")
+
+    found = []
+    for server in servers.values():
+        commit_keeping_rows(step.session)
+        client = Client(server, ctx, step.mcp_log.of(server.name))
+        with ctx.raising_outages():
+            state = client.connect()
+            found.append((server, server.offer(client.list_tools()), client.state or state))
+    check_names((server.name, tools) for server, tools, _ in found)
+
+    with _fenced(step) as (change, loop):
+        sessions.keep_only(change.connection, loop.id, list(servers))
+        memory.sessions = [
+            sessions.save(change.connection, loop.id, server.name, server.kind, state, tools)
+            for server, tools, state in found
+        ]
+        step.mcp_log.session_ids = {session.name: session.id for session in memory.sessions}
+        if not has_hook:
+            _store_prompt(step, change, loop, prompt)
+    if has_hook:
+        _run_hook(step)
+
+
+def check_names(offers: Iterable[tuple[str, list[OfferedTool]]]) -> None:
+    owners: dict[str, str] = {}
+    for server, tools in offers:
+        for tool in tools:
+            if tool.name in owners:
+                raise ConfigurationError(
+                    f"{owners[tool.name]!r} and {server!r} both offer a tool {tool.name!r}. Give "
+                    "one of them a prefix=, or leave the tool out with tools=."
+                )
+            owners[tool.name] = server
+
+
+def _run_hook(step: TurnStep) -> None:
+    """The system prompt is read after it, since it may fetch what the prompt is made of."""
+    controls: list[Control] = []
+    try:
+        with holding_controls(step.loop, controls):
+            for session in step.memory.sessions:
+                step.agent.on_mcp_session(step.session.get_one(McpSession, session.id))
+    except (McpFault, Pause, Postpone):
+        raise
+    except Exception as error:
+        if is_passing(error):
+            raise
+        why = f"on_mcp_session raised {faults.describe(error)}"
+        raise Verdict(step.failing(Reason.HOOK_ERROR, why)) from error
+    prompt = setting(step.agent, "system_prompt")
+    with _fenced(step) as (change, loop):
+        change.controls += controls
+        step.memory.sessions = sessions.read(change.connection, loop.id)
+        _store_prompt(step, change, loop, prompt)
+
+
+def _store_prompt(step: TurnStep, change: Change, loop: LoopRow, prompt: str | None) -> None:
+    step.memory.system_prompt = prompt and storable(prompt)
+    loops.set_system_prompt(change.connection, loop.id, step.memory.system_prompt)
+    loop.briefed_at = step.memory.briefed_at = change.now
+
+
+@contextmanager
+def _fenced(step: TurnStep) -> Iterator[tuple[Change, LoopRow]]:
+    """A commit in the middle of the turn. If the claim is gone, so is the rest of the turn."""
+    change = Change(step.runtime)
+    if loop := step.fence(change):
+        yield change, loop
+        conclude(change)
+        expire_ours(step.session)
+        commit_keeping_rows(step.session)
+    if loop is None or loop.claim != step.claim.token:
+        raise Verdict(step.hand_back)

@@ -1,0 +1,73 @@
+"""The `CallContext` that a loop gives to its servers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from flask_solidloop.engine.runtime import AnyAgent
+from flask_solidloop.limits import check_amount
+from flask_solidloop.mcp.context import CallContext
+from flask_solidloop.mcp.faults import McpFault
+from flask_solidloop.store.models import ToolCall
+from flask_solidloop.store.transactions import is_passing
+
+if TYPE_CHECKING:
+    from flask_solidloop.engine.tool_step import ToolStep
+
+
+class Deferral(BaseException):
+    """It is no `Exception`, so that a tool's own `except` lets it through."""
+
+    def __init__(self, timeout: float | None) -> None:
+        self.timeout = timeout
+
+
+class LoopContext(CallContext):
+    """For requests that are not a model's call: listings, and those of the host's code."""
+
+    _in_loop = True
+
+    def __init__(self, agent: AnyAgent, **identity: Any) -> None:
+        super().__init__(principal=agent.mcp_principal, **identity)
+        self._agent = agent
+
+    @property
+    def agent(self) -> Any:
+        return self._agent
+
+    @property
+    def loop(self) -> Any:
+        return self._agent.loop
+
+    @contextmanager
+    def raising_outages(self) -> Iterator[None]:
+        """A toolset answers a database fault as any other error, but this kind may pass."""
+        try:
+            yield
+        except McpFault:
+            if self._failure and is_passing(self._failure):
+                raise self._failure from self._failure.__cause__
+            raise
+
+
+class ToolContext(LoopContext):
+    def __init__(self, step: ToolStep) -> None:
+        call = step.row
+        super().__init__(step.agent, idempotency_key=str(call.idempotency_key), attempt=call.attempts)
+        self._step = step
+
+    @property
+    def tool_call(self) -> Any:
+        return self._step.session.get_one(ToolCall, self._step.row.id)
+
+    @property
+    def cancelled(self) -> bool:
+        return self._step.cancelled
+
+    def defer(self, timeout: float | timedelta | None = None) -> NoReturn:
+        seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+        check_amount("The timeout of defer()", seconds, optional=True)
+        raise Deferral(seconds)

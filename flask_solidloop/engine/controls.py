@@ -1,0 +1,89 @@
+"""What the host can ask of a locked loop."""
+
+from typing import Any
+
+from flask_solidloop.engine import allowances, call_transitions, transitions
+from flask_solidloop.engine.change import Change
+from flask_solidloop.errors import InvalidTransition
+from flask_solidloop.limits import Budget
+from flask_solidloop.store import live, loops, messages
+from flask_solidloop.store.loops import LoopRow
+from flask_solidloop.store.models import Loop
+from flask_solidloop.store.states import CallStatus, LoopStatus, Reason
+
+
+def pause(change: Change, loop: LoopRow) -> None:
+    if loop.status.has_ended:
+        raise InvalidTransition(f"Loop {loop.id} has {loop.status}, so there is nothing to pause.")
+    if loop.status.is_live:
+        transitions.pause(change, loop, Reason.REQUESTED)
+
+
+def resume(change: Change, loop: LoopRow, budget: Budget | None = None) -> None:
+    require_thawed(loop)
+    if loop.status in (LoopStatus.COMPLETED, LoopStatus.STOPPED):
+        raise InvalidTransition(f"Loop {loop.id} has {loop.status}. Reopen it with send().")
+    if budget is not None:
+        loop.budget = allowances.stored(budget)
+    if not loop.status.is_live:
+        transitions.revive(change, loop)
+        for child in change.children(loop).values():
+            if child.status is LoopStatus.PAUSED and not child.frozen:
+                resume(change, child)
+
+
+def stop(change: Change, loop: LoopRow) -> None:
+    if loop.status is LoopStatus.COMPLETED and not loop.message_due_at:
+        raise InvalidTransition(f"Loop {loop.id} has completed, so there is nothing to stop.")
+    for child in change.children(loop).values():
+        if not child.status.has_ended:
+            stop(change, child)
+    transitions.abandon_turn(change, loop, "The loop was stopped during this turn.")
+    for call in list(change.open_calls(loop)):
+        what = f"The call was cancelled. {call_transitions.OUTCOME_UNKNOWN}"
+        told = what if call.attempts else "The call was cancelled, and did not run."
+        call_transitions.close(change, call, CallStatus.CANCELLED, told)
+    messages.withdraw(change.connection, loop.id)
+    if loop.status is not LoopStatus.STOPPED:
+        loop.error = None
+    loop.needs_turn, loop.message_due_at, loop.not_before = False, None, None
+    transitions.set_status(change, loop, LoopStatus.STOPPED)
+    change.touched.add(loop.id)
+
+
+def freeze(change: Change, loop: LoopRow) -> None:
+    if loop.status.is_live:
+        transitions.pause(change, loop, Reason.FROZEN)
+    loop.frozen = True
+    change.touched.add(loop.id)
+
+
+def unfreeze(change: Change, loop: LoopRow) -> None:
+    if loop.frozen:
+        loop.frozen = False
+        change.touched.add(loop.id)
+        if loop.reason is Reason.FROZEN:
+            resume(change, loop)
+
+
+def withdraw(change: Change, loop: LoopRow, message_id: int) -> None:
+    messages.withdraw(change.connection, loop.id, message_id)
+    transitions.note_pending(change, loop)
+
+
+def update_state(change: Change, loop: LoopRow, values: dict[str, Any]) -> None:
+    loops.merge_state(change.connection, loop.id, values)
+    loop.revision += 1
+
+
+def delete(change: Change, loop: LoopRow) -> None:
+    """Steps in flight find their claims gone, and a parent gets an error result."""
+    loops.delete(change.connection, loop.id)
+    live.sweep(change.connection)
+    change.forget(loop)
+    change.touched.update(loop.ancestors[-1:])
+
+
+def require_thawed(loop: LoopRow | Loop) -> None:
+    if loop.frozen:
+        raise InvalidTransition(f"Loop {loop.id} is frozen. Call unfreeze() first.")

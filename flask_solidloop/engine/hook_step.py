@@ -1,0 +1,65 @@
+"""One run of `on_finished` or `on_approval_needed`, after the commit that owed it."""
+
+import logging
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+
+from flask_solidloop.engine import faults, transitions
+from flask_solidloop.engine.change import Change
+from flask_solidloop.engine.step import Outcome, Step
+from flask_solidloop.store import callbacks
+from flask_solidloop.store.callbacks import CallbackRow
+from flask_solidloop.store.models import ToolCall
+from flask_solidloop.store.transactions import has_written
+
+logger = logging.getLogger("flask_solidloop")
+
+MOST_ATTEMPTS = 12
+
+
+class HookStep(Step[CallbackRow]):
+    _has_written = False
+
+    def work(self) -> Outcome[CallbackRow]:
+        if self.row.tool_call_id is None:
+            self.agent.on_finished()
+        elif call := self.session.get(ToolCall, self.row.tool_call_id):
+            self.agent.on_approval_needed(call)
+        self._has_written = has_written(self.session)
+        return _done
+
+    def holding(self) -> AbstractContextManager[object]:
+        return nullcontext()  # It is no step of the loop, so its controls apply at once.
+
+    def after(self, error: BaseException) -> Outcome[CallbackRow]:
+        logger.error("Loop %s: %s raised", self.loop.id, self.row.hook, exc_info=error)
+        self._has_written = False
+        return partial(try_again, why=faults.describe(error))
+
+    def after_rollback(self, outcome: Outcome[CallbackRow], error: Exception) -> Outcome[CallbackRow]:
+        return self.hand_back if self._has_written else outcome
+
+    def find(self, change: Change) -> CallbackRow | None:
+        return change.callback(self.row.id)
+
+    def overrun(self, change: Change, row: CallbackRow) -> None:
+        try_again(change, row, f"It took over {self.allowed_seconds:g} s.")
+
+    def hand_back(self, change: Change, row: CallbackRow) -> None:
+        row.unclaim()
+        change.ring(row, change.now)
+
+
+def try_again(change: Change, row: CallbackRow, why: str) -> None:
+    """After the last attempt the row stays, with its error, for people to see."""
+    row.unclaim()
+    row.attempts += 1
+    row.error = transitions.error_text(why)
+    if row.attempts < MOST_ATTEMPTS:
+        change.ring(row, change.after(2**row.attempts))
+    else:
+        logger.error("Loop %s: %s is given up after %s attempts", row.loop_id, row.hook, row.attempts)
+
+
+def _done(change: Change, row: CallbackRow) -> None:
+    callbacks.delete(change.connection, row.id)

@@ -1,0 +1,108 @@
+"""Answers a job: claims the step that it rang for, and runs it and those handed on after it."""
+
+import logging
+import time
+from functools import partial
+from itertools import count
+from typing import Any
+
+from flask_solidloop.engine import faults, transitions
+from flask_solidloop.engine.change import Change, Claim
+from flask_solidloop.engine.commit import commit
+from flask_solidloop.engine.hook_step import HookStep, try_again
+from flask_solidloop.engine.runtime import Job, JobKind
+from flask_solidloop.engine.shift import Shift
+from flask_solidloop.engine.step import Step
+from flask_solidloop.engine.tool_step import ToolStep
+from flask_solidloop.engine.turn_step import TurnStep
+from flask_solidloop.store import queue
+from flask_solidloop.store.callbacks import CallbackRow
+from flask_solidloop.store.calls import CallRow
+from flask_solidloop.store.loops import LoopRow
+from flask_solidloop.store.rows import WorkRow
+from flask_solidloop.store.states import Reason
+from flask_solidloop.store.transactions import is_waited_out
+
+logger = logging.getLogger("flask_solidloop")
+
+PATIENCE_SECONDS = 300
+"""How long the job of an unknown agent is left to other workers, as in a rolling deploy."""
+LOOK_AGAIN_SECONDS = 2
+
+_STEPS: dict[type[WorkRow], type[Step[Any]]] = {
+    LoopRow: TurnStep,
+    CallRow: ToolStep,
+    CallbackRow: HookStep,
+}
+
+
+def perform(shift: Shift, job: Job) -> None:
+    takes = partial(shift.takes, since=time.monotonic())
+    claim = pick_up(shift, job)
+    while claim:
+        claim = step_for(shift, claim).run(takes)
+
+
+def step_for(shift: Shift, claim: Claim) -> Step[Any]:
+    return _STEPS[type(claim.work)](shift, claim)
+
+
+def pick_up(shift: Shift, job: Job) -> Claim | None:
+    fault = None
+    for attempt in count():
+        with shift.runtime.fresh_session():
+            try:
+                change = Change(shift.runtime, frozenset() if shift.ending else shift.queues)
+                _answer(change, job, fault)
+                claim = commit(change)
+            except Exception as error:
+                if is_waited_out(error, attempt):
+                    continue
+                if fault:
+                    raise
+                logger.exception("Loop %s: its next step cannot be claimed", job.loop_id)
+                fault = error
+            else:
+                shift.broadcast.announce(change.saved)
+                return claim
+    raise AssertionError
+
+
+def rung_row(change: Change, kind: JobKind, loop: LoopRow, row_id: int) -> WorkRow | None:
+    if kind is JobKind.TOOL_CALL:
+        return change.open_call(loop, row_id)
+    return change.callback(row_id) if kind is JobKind.HOOK else loop
+
+
+def _answer(change: Change, job: Job, fault: Exception | None) -> None:
+    loop = change.lock(job.loop_id)
+    work = loop and rung_row(change, job.kind, loop, job.row_id)
+    if loop is None or work is None or work.job_id != job.id:
+        return queue.remove(change.connection, job.id)
+    change.ring(work, None)
+    if fault:
+        transitions.fail(change, loop, faults.reason_for(fault), faults.describe(fault))
+    elif loop.agent not in change.runtime.agents:
+        _leave_to_others(change, loop, work)
+    elif isinstance(work, CallbackRow):
+        change.claim(loop, work)
+    else:
+        change.touched.add(loop.id)
+    return None
+
+
+def _leave_to_others(change: Change, loop: LoopRow, work: WorkRow) -> None:
+    why = (
+        f"No worker knows the agent {loop.agent!r}. Register it with @solidloop.agent, or if its "
+        f"class was renamed, give that name = {loop.agent!r}. Then resume the loop."
+    )
+    if isinstance(work, CallbackRow):
+        return try_again(change, work, why)
+    loop.unknown_since = loop.unknown_since or change.now
+    if change.after(-PATIENCE_SECONDS) < loop.unknown_since:
+        change.ring(work, change.after(LOOK_AGAIN_SECONDS))
+    elif loop.status.is_live or work is loop:
+        transitions.fail(change, loop, Reason.UNKNOWN_AGENT, why)
+    else:
+        change.touched.add(loop.id)
+    return None

@@ -1,0 +1,92 @@
+"""Repairs what dead workers and lost jobs leave behind."""
+
+import logging
+from uuid import UUID
+
+from flask_solidloop.engine import call_transitions, hook_step, transitions
+from flask_solidloop.engine.change import Change
+from flask_solidloop.engine.commit import join
+from flask_solidloop.engine.pickup import rung_row
+from flask_solidloop.engine.runtime import JobKind, Runtime
+from flask_solidloop.store import damage, fleet, live
+from flask_solidloop.store.calls import CallRow
+from flask_solidloop.store.damage import Damage, Kind
+from flask_solidloop.store.loops import LoopRow
+from flask_solidloop.store.states import CallStatus, Reason
+from flask_solidloop.store.transactions import is_passing
+
+logger = logging.getLogger("flask_solidloop")
+
+WORKER_LOST = "Its worker stopped renewing the lease."
+
+_LOST_JOBS = {
+    Kind.LOST_TURN_JOB: JobKind.TURN,
+    Kind.LOST_TOOL_JOB: JobKind.TOOL_CALL,
+    Kind.LOST_HOOK_JOB: JobKind.HOOK,
+}
+
+
+def reap(runtime: Runtime, worker_id: UUID | None = None) -> list[Damage]:
+    """Returns what it repaired."""
+    limits = runtime.settings.lease_seconds, runtime.settings.requeue_after
+    with runtime.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        runtime.require_schema(connection)
+        found = damage.find(connection, *limits)
+        live.sweep(connection)
+        fleet.note_reap(connection, worker_id)
+    return [each for each in found if _repair(runtime, each, limits)]
+
+
+def _repair(runtime: Runtime, found: Damage, limits: tuple[float, float]) -> bool:
+    with runtime.fresh_session() as session:
+        try:
+            change = Change(runtime)
+            loop = change.lock(found.loop_id, skip_locked=True)
+            if loop is None or not damage.remains(change.connection, found, *limits):
+                return False
+            _mend(change, loop, found)
+            change.touched.add(loop.id)
+            join(change)
+            session.commit()
+        except Exception as error:
+            if is_passing(error):
+                raise
+            logger.exception("Could not repair %s", found)  # The others still get their turn.
+            return False
+    logger.warning("Repaired %s", found)
+    return True
+
+
+def _mend(change: Change, loop: LoopRow, found: Damage) -> None:
+    if found.kind is Kind.EXPIRED_TURN:
+        _reclaim_turn(change, loop)
+    elif found.kind is Kind.EXPIRED_TOOL and (call := change.open_call(loop, found.row_id)):
+        _reclaim_call(change, loop, call)
+    elif found.kind is Kind.EXPIRED_HOOK and (hook := change.callback(found.row_id)):
+        hook_step.try_again(change, hook, WORKER_LOST)
+    elif found.kind is Kind.LEFTOVER_DRAFT:
+        transitions.fail_draft(change, found.row_id, "No turn was writing it any more.")
+    elif found.kind in _LOST_JOBS:
+        if work := rung_row(change, _LOST_JOBS[found.kind], loop, found.row_id):
+            change.ring(work, None)
+            change.ring(work, change.now)
+    for each in change.lineage(loop):  # The dead step may have committed a message.
+        transitions.note_pending(change, each)
+
+
+def _reclaim_turn(change: Change, loop: LoopRow) -> None:
+    transitions.abandon_turn(change, loop, WORKER_LOST)
+    loop.reclaims += 1
+    if loop.reclaims >= change.runtime.settings.max_reclaims:
+        why = f"A worker died in this turn {loop.reclaims} times."
+        transitions.fail(change, loop, Reason.CRASHED, why)
+
+
+def _reclaim_call(change: Change, loop: LoopRow, call: CallRow) -> None:
+    call.reclaims += 1
+    if call.reclaims < change.runtime.settings.max_reclaims or call.settlement:
+        return call_transitions.interrupt(change, call, WORKER_LOST)
+    call.error = f"A worker died in the call of {call.name} {call.reclaims} times."
+    told = f"The call crashed its worker each time. {call_transitions.OUTCOME_UNKNOWN}"
+    call_transitions.close(change, call, CallStatus.FAILED, told)
+    return transitions.fail(change, loop, Reason.CRASHED, call.error)

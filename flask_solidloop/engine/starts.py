@@ -1,0 +1,86 @@
+"""The three ways in which a loop begins: started by the host, by a parent's call, or forked."""
+
+from typing import Any
+
+from flask_solidloop.content import Content
+from flask_solidloop.engine import transitions
+from flask_solidloop.engine.change import Change
+from flask_solidloop.engine.runtime import AnyAgent, Runtime
+from flask_solidloop.errors import ConfigurationError
+from flask_solidloop.store import forks, loops, messages
+from flask_solidloop.store.loops import LoopRow
+from flask_solidloop.store.models import Loop, Message
+from flask_solidloop.store.states import LoopStatus, Reason, Role
+from flask_solidloop.store.verbs import When
+
+
+def require_registered(runtime: Runtime, agent: type[AnyAgent]) -> None:
+    if runtime.agents.get(agent.name) is not agent:
+        raise ConfigurationError(
+            f"{agent.__name__} is not an agent of this app. Put @solidloop.agent above the class."
+        )
+
+
+def start(change: Change, content: Content, at: When, **columns: Any) -> int:
+    """Returns the id of the new loop, or of the one that has its key."""
+    loop = _create(change, status=LoopStatus.QUEUED, **columns)
+    if loop is None:
+        identity = ("agent", "key", "subject_type", "subject_id")
+        return loops.find_by_key(change.connection, **{name: columns[name] for name in identity})
+    if at is None:
+        transitions.tell_model(change, loop, content)
+    else:
+        messages.post(change.connection, loop.id, content, None, at)
+        transitions.note_pending(change, loop)
+    return loop.id
+
+
+def start_child(change: Change, parent: LoopRow, agent: type[AnyAgent], task: str) -> LoopRow:
+    child = change.loops[
+        start(
+            change,
+            task,
+            None,
+            agent=agent.name,
+            subject_type=parent.subject_type,
+            subject_id=parent.subject_id,
+            parent_id=parent.id,
+            ancestors=[*parent.ancestors, parent.id],
+            trace_parent=parent.trace_parent,
+        )
+    ]
+    if parent.reason and parent.status is LoopStatus.PAUSED:
+        transitions.pause(change, child, parent.reason, parent.error)
+    return child
+
+
+def fork(change: Change, source: LoopRow, last: Message) -> int:
+    if last.loop_id != source.id or last.hidden or last.position is None:
+        raise ValueError("A loop is forked at one of its own `messages`.")
+    original = change.session.get_one(Loop, source.id, populate_existing=True)
+    kept = ("agent", "title", "state", "subject_type", "subject_id", "quirks", "overflow_tokens")
+    loop = _create(
+        change,
+        status=LoopStatus.PAUSED,
+        reason=Reason.FORKED,
+        forked_from_id=source.id,
+        next_position=source.next_position,
+        **{name: getattr(original, name) for name in kept},
+    )
+    assert loop
+    end = forks.end_of_turn(change.connection, source.id, last.id, last.position)
+    checkpoint_id = source.checkpoint_id if source.history_from <= end else None
+    copies = forks.copy_history(change.connection, source.id, loop.id, end, checkpoint_id)
+    if checkpoint_id:
+        loop.checkpoint_id, loop.history_from = copies[checkpoint_id], source.history_from
+    if last.role is Role.ASSISTANT and end == last.position:
+        loop.answer_id = copies[last.id]
+    else:
+        loop.needs_turn = True
+    return loop.id
+
+
+def _create(change: Change, **columns: Any) -> LoopRow | None:
+    created = loops.create(change.connection, **columns)
+    change.adopt(created)
+    return created[0][0] if created else None

@@ -1,0 +1,130 @@
+"""What a turn comes to: an answer, calls, a checkpoint, another try, or a failure."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from flask_solidloop.content import storable
+from flask_solidloop.engine import call_transitions, faults, output, transitions
+from flask_solidloop.engine.change import Change
+from flask_solidloop.engine.step import Outcome
+from flask_solidloop.llm.chat import Call, Finish, Reply
+from flask_solidloop.llm.faults import Fault, ProviderError
+from flask_solidloop.mcp.faults import McpFault, McpUnavailable
+from flask_solidloop.store.loops import LoopRow
+from flask_solidloop.store.states import Reason
+
+if TYPE_CHECKING:
+    from flask_solidloop.engine.turn_step import TurnStep
+
+MOST_CALLS = 1000
+MOST_MISFITS = 3
+LONGEST_WAIT = 300
+"""A provider that asks for a longer wait is passed over for a fallback."""
+LONGEST_LAST_WAIT = 86_400
+
+
+def of_reply(step: TurnStep, reply: Reply) -> Outcome[LoopRow]:
+    reply.model = reply.model or (step.turn.provider.model if step.turn else None)
+    if reply.finish is Finish.REFUSED:
+        return step.failing(Reason.REFUSED, f"The model refused: {reply.refusal or reply.content}")
+    if step.cut is not None:
+        if not reply.content.strip():
+            return step.failing(Reason.CONTEXT_OVERFLOW, "The model wrote an empty summary.")
+        return partial(_checkpoint, step, reply, step.cut)
+    if reply.finish is Finish.LENGTH and not reply.tool_calls:
+        why = "The answer was cut off at the limit of output tokens. Raise it in params=."
+        return step.failing(Reason.TRUNCATED, why)
+    if len(reply.tool_calls) > MOST_CALLS:
+        why = f"The model made {len(reply.tool_calls):,} calls at once. The limit is {MOST_CALLS:,}."
+        return step.failing(Reason.PROVIDER_ERROR, why)
+    objection = None if reply.tool_calls else output.objection(step.settings.output_type, reply.content)
+    return partial(_answer, step, reply, objection)
+
+
+def of_provider_error(step: TurnStep, error: ProviderError) -> Outcome[LoopRow]:
+    loop, settings, why = step.loop, step.settings, str(error)
+    if error.quirk and error.quirk not in loop.quirks:
+        return step.ending(why, partial(_learn, error.quirk))
+    if error.fault is Fault.PERMANENT:
+        return step.failing(Reason.PROVIDER_ERROR, why)
+    if error.fault is Fault.OVERFLOW:
+        return step.ending(why, partial(_overflow, step, why))
+
+    tries, each = len(settings.providers) * settings.tries_each, settings.tries_each
+    failures, asked = loop.failures + 1, error.retry_after
+    if asked and asked > (LONGEST_WAIT if failures <= tries - each else LONGEST_LAST_WAIT):
+        failures += -failures % each
+    if failures >= tries:
+        return step.failing(Reason.RETRIES_EXHAUSTED, why)
+    seconds = faults.back_off(loop.failures % each, asked) if failures % each else 0
+    return step.ending(why, partial(_retry, failures, seconds))
+
+
+def of_mcp_fault(step: TurnStep, fault: McpFault) -> Outcome[LoopRow]:
+    failures, why = step.loop.failures, str(fault)
+    if not isinstance(fault, McpUnavailable):
+        return step.failing(Reason.MCP_ERROR, why)
+    if failures >= step.settings.max_retries:
+        return step.failing(Reason.RETRIES_EXHAUSTED, why)
+    seconds = min(faults.back_off(failures, fault.retry_after), LONGEST_WAIT)
+    return step.ending(why, partial(_retry, failures + 1, seconds))
+
+
+def wait(change: Change, loop: LoopRow, seconds: float) -> None:
+    loop.not_before = change.after(seconds)
+
+
+def _retry(failures: int, seconds: float, change: Change, loop: LoopRow) -> None:
+    loop.failures = failures
+    wait(change, loop, seconds)
+
+
+def _learn(quirk: str, change: Change, loop: LoopRow) -> None:
+    loop.quirks = [*loop.quirks, quirk]
+
+
+def _overflow(step: TurnStep, why: str, change: Change, loop: LoopRow) -> None:
+    """The window is smaller than this request. If that was known, nothing more can be cut."""
+    known = loop.overflow_tokens
+    if step.settings.compaction is None or (known is not None and step.estimate >= known):
+        loop.overflow_tokens = None
+        transitions.fail(change, loop, Reason.CONTEXT_OVERFLOW, why)
+    else:
+        loop.overflow_tokens = max(1, int(0.9 * step.estimate))
+
+
+def _checkpoint(step: TurnStep, reply: Reply, cut: int, change: Change, loop: LoopRow) -> None:
+    step.draft.complete(change, reply, is_checkpoint=True)
+    loop.checkpoint_id, loop.history_from, loop.briefed_at = step.draft.id, cut, None
+    loop.failures = loop.reclaims = 0
+
+
+def _answer(
+    step: TurnStep, reply: Reply, objection: str | None, change: Change, loop: LoopRow
+) -> None:
+    step.draft.complete(change, reply)
+    change.new_messages.append((loop, step.draft.id))
+    loop.steps += 1
+    loop.recent_steps += 1
+    loop.failures = loop.reclaims = 0
+    loop.needs_turn = bool(reply.tool_calls)
+    sequential = step.settings.sequential_tool_calls
+    for call in reply.tool_calls:
+        call_transitions.open_call(change, loop, step.draft.id, _storable(call), sequential)
+
+    if objection:
+        loop.misfits += 1
+        transitions.tell_model(change, loop, objection, meta={"generated": True})
+        if loop.misfits > MOST_MISFITS:
+            transitions.fail(change, loop, Reason.INVALID_OUTPUT, objection)
+    elif not reply.tool_calls:
+        loop.answer_id = step.draft.id
+
+
+def _storable(call: Call) -> Call:
+    """A middleware may have made it, so it has not been through a dialect's checks."""
+    name = storable(call.name[:500])
+    return replace(call, id=storable(call.id), name=name, arguments=storable(call.arguments))

@@ -1,0 +1,129 @@
+"""One model turn, from its claim to its commit."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import replace
+from functools import partial
+
+from flask_solidloop.content import Attachment, attachments_of
+from flask_solidloop.engine import allowances, faults, transitions, turn_endings
+from flask_solidloop.engine.agent_settings import TurnSettings
+from flask_solidloop.engine.change import Change, Claim
+from flask_solidloop.engine.draft import Draft
+from flask_solidloop.engine.shift import Shift
+from flask_solidloop.engine.step import Outcome, Step
+from flask_solidloop.engine.turn import Turn
+from flask_solidloop.engine.wire import McpLog
+from flask_solidloop.errors import ConfigurationError, Pause, Postpone
+from flask_solidloop.llm.chat import Reply
+from flask_solidloop.llm.exchange import Exchange
+from flask_solidloop.store.loops import LoopRow
+from flask_solidloop.store.states import Reason
+from flask_solidloop.store.transactions import is_passing
+
+logger = logging.getLogger("flask_solidloop")
+
+
+class TurnStep(Step[LoopRow]):
+    def __init__(self, shift: Shift, claim: Claim) -> None:
+        super().__init__(shift, claim)
+        self.memory = replace(claim.memory)
+        self.draft = Draft(self.loop)
+        self.mcp_log = McpLog(self.loop.id)
+        self.turn: Turn | None = None
+        self.exchange: Exchange | None = None
+        self.cut: int | None = None
+        """In a compaction, the first position that the summary does not stand for."""
+        self.estimate = 0
+        """The tokens of the request."""
+
+    def work(self) -> Outcome[LoopRow]:
+        if faults.subject_is_gone(self.agent):
+            return self.failing(Reason.SUBJECT_DELETED, faults.SUBJECT_IS_GONE)
+        self.settings = settings = TurnSettings.of(self.agent)
+        self.deadline = self.started + settings.max_duration
+        self.turn = turn = Turn(self, settings.provider_after(self.loop.failures))
+        if exhausted := allowances.exhausted(self, turn.provider):
+            return self.ending(exhausted.why, exhausted.pause)
+
+        stack = self.runtime.llm_middlewares._copy()
+        self.agent.configure_llm_middlewares(stack)
+        self.is_customised = not stack._is_built_in
+        try:
+            stack._run(turn)
+        finally:
+            self.draft.seconds = self.elapsed
+            if self.exchange:
+                self.exchange.close()
+
+        if not isinstance(turn.reply, Reply):
+            raise ConfigurationError(
+                "The turn has no reply. A middleware calls call_next(turn), or sets turn.reply to "
+                "a Reply."
+            )
+        if not self.draft.was_sent and turn.reply.usage:
+            self.draft.charge(turn.provider, turn.reply)
+        return turn_endings.of_reply(self, turn.reply)
+
+    def after(self, error: BaseException) -> Outcome[LoopRow]:
+        if isinstance(error, Postpone):
+            return self.ending(f"It was {error}.", partial(turn_endings.wait, seconds=error.seconds))
+        if isinstance(error, Pause):
+            pause = partial(transitions.pause, reason=Reason.MIDDLEWARE, why=error.why)
+            return self.ending(error.why, pause)
+        if is_passing(error):
+            return self.ending(faults.describe(error), partial(turn_endings.wait, seconds=1))
+        if not self.cancelled:
+            logger.error("Loop %s: the turn failed", self.loop.id, exc_info=error)
+        if self.turn:
+            self.turn.reply = None  # It may be what the commit refused.
+        return self.failing(faults.reason_for(error), faults.describe(error))
+
+    def ending(self, why: str, then: Outcome[LoopRow]) -> Outcome[LoopRow]:
+        """An outcome in which the history stays as it was."""
+
+        def outcome(change: Change, loop: LoopRow) -> None:
+            self.draft.fail(change, self._reply, why)
+            then(change, loop)
+
+        return outcome
+
+    def failing(self, reason: Reason, why: str) -> Outcome[LoopRow]:
+        return self.ending(why, partial(transitions.fail, reason=reason, why=why))
+
+    def record(self, change: Change, *, late: bool) -> None:
+        loop = change.loops[self.loop.id]
+        self.mcp_log.write(change.connection)
+        request = self.draft.log(change, loop, self.memory.last_request, self._attachments())
+        self.draft.bill(change, loop)
+        if late:
+            self.draft.fail(change, self._reply)
+        else:
+            loop.draft_id = None
+            loop.unclaim()
+            self.runtime.memories.keep(loop.id, replace(self.memory, last_request=request))
+
+    def find(self, change: Change) -> LoopRow:
+        return change.loops[self.loop.id]
+
+    def cancel(self) -> None:
+        super().cancel()
+        if self.exchange:
+            self.exchange.abort()
+
+    def overrun(self, change: Change, loop: LoopRow) -> None:
+        why = f"The turn took over {self.deadline - self.started:g} s, the agent's max_duration."
+        transitions.fail(change, loop, Reason.MAX_DURATION, why)
+
+    def hand_back(self, change: Change, loop: LoopRow) -> None:
+        transitions.abandon_turn(change, loop, "Its worker shut down.")
+
+    @property
+    def _reply(self) -> Reply | None:
+        reply = self.turn and self.turn.reply
+        return reply if isinstance(reply, Reply) else None
+
+    def _attachments(self) -> list[Attachment]:
+        contents = (entry.message.content for entry in self.memory.entries)
+        return [part for content in contents for part in attachments_of(content)]

@@ -1,0 +1,51 @@
+"""`loop.wait()`."""
+
+import time
+from itertools import count
+
+from flask_solidloop.engine.own_step import held_for
+from flask_solidloop.engine.runtime import Runtime
+from flask_solidloop.errors import InvalidTransition
+from flask_solidloop.store import loops
+from flask_solidloop.store.models import Loop
+from flask_solidloop.store.transactions import has_written, is_passing
+
+LONGEST_PAUSE = 0.25
+
+
+def wait(runtime: Runtime, loop: Loop, timeout: float | None) -> None:
+    session, loop_id = runtime.db.session(), loop._id
+    if held_for(loop) is not None:
+        raise InvalidTransition(f"Loop {loop_id} cannot wait() for itself, or for its family.")
+    if has_written(session):
+        raise InvalidTransition(
+            "The transaction has changes that no worker can see. Call db.session.commit() "
+            "before wait()."
+        )
+    session.rollback()
+    started = time.monotonic()
+    for attempt in count():
+        if _is_at_rest(runtime, loop_id):
+            return session.expire_all()
+        left = float("inf") if timeout is None else started + timeout - time.monotonic()
+        if left <= 0:
+            raise TimeoutError(
+                f"Loop {loop_id} is still at work after {timeout} s. Is `flask solidloop worker` "
+                "running?"
+            )
+        time.sleep(min(0.01 * (1 + attempt), LONGEST_PAUSE, left))
+    return None
+
+
+def _is_at_rest(runtime: Runtime, loop_id: int) -> bool:
+    try:
+        with runtime.engine.connect() as connection:
+            standing = loops.standing(connection, loop_id)
+    except Exception as error:
+        if is_passing(error):
+            return False
+        raise
+    if standing is None:
+        raise InvalidTransition(f"Loop {loop_id} was deleted, or its start was rolled back.")
+    status, waiting_for = standing
+    return not status.is_live or bool(waiting_for and waiting_for.needs_a_person)
