@@ -24,7 +24,9 @@ def seed() -> Customer:
     """Fills an empty shop, and returns the first customer."""
     if first := db.session.scalar(select(Customer).order_by(Customer.id).limit(1)):
         return first
-    customers = {n: Customer(name=f"Customer {n}", email=f"customer{n}@example.com") for n in (1, 2, 3)}
+    customers = {
+        n: Customer(name=f"Customer {n}", email=f"customer{n}@example.com") for n in (1, 2, 3)
+    }
     for number, owner, item, total, status, days in ORDERS:
         order = Order(number=number, item=item, total=Decimal(total), status=status)
         order.address = f"{owner} Example Street"

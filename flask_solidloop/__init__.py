@@ -1,31 +1,106 @@
 """Durable LLM agents for Flask, on your own PostgreSQL."""
 
+from flask_solidloop.agent import Agent
 from flask_solidloop.content import Document, Image
-from flask_solidloop.errors import ConfigurationError, ToolError
+from flask_solidloop.engine.middleware import Stack
+from flask_solidloop.engine.tool_run import ToolRun
+from flask_solidloop.engine.turn import Turn
+from flask_solidloop.engine.turn_layers import parse_xml_tool_calls
+from flask_solidloop.errors import (
+    ConfigurationError,
+    InvalidTransition,
+    Pause,
+    Postpone,
+    SolidLoopError,
+    ToolError,
+)
+from flask_solidloop.extension import SolidLoop
+from flask_solidloop.limits import Budget, Compaction
+from flask_solidloop.llm.chat import Call, ChatMessage, Finish, ModelRequest, Reply, ToolSpec, Usage
+from flask_solidloop.llm.dialect import Dialect
+from flask_solidloop.llm.faults import Fault, ProviderError
+from flask_solidloop.llm.pricing import Price
+from flask_solidloop.llm.provider import Provider
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.faults import McpError, McpInterrupted, McpTimeout, McpUnavailable
 from flask_solidloop.mcp.prompt import Prompt
 from flask_solidloop.mcp.servers import HttpServer, McpServer, StdioServer, Transport
 from flask_solidloop.mcp.tool import Tool
+from flask_solidloop.store.migrations import upgrade_schema
+from flask_solidloop.store.models import (
+    Event,
+    Loop,
+    McpInboundSession,
+    McpSession,
+    McpTool,
+    Message,
+    ToolCall,
+)
+from flask_solidloop.store.states import (
+    CallStatus,
+    LoopStatus,
+    MessageStatus,
+    Reason,
+    Role,
+    WaitingFor,
+)
 from flask_solidloop.toolset import Toolset
 from flask_solidloop.web.auth import bearer_token
 
 __all__ = [
+    "Agent",
+    "Budget",
+    "Call",
     "CallContext",
+    "CallStatus",
+    "ChatMessage",
+    "Compaction",
     "ConfigurationError",
+    "Dialect",
     "Document",
+    "Event",
+    "Fault",
+    "Finish",
     "HttpServer",
     "Image",
+    "InvalidTransition",
+    "Loop",
+    "LoopStatus",
     "McpError",
+    "McpInboundSession",
     "McpInterrupted",
     "McpServer",
+    "McpSession",
     "McpTimeout",
+    "McpTool",
     "McpUnavailable",
+    "Message",
+    "MessageStatus",
+    "ModelRequest",
+    "Pause",
+    "Postpone",
+    "Price",
     "Prompt",
+    "Provider",
+    "ProviderError",
+    "Reason",
+    "Reply",
+    "Role",
+    "SolidLoop",
+    "SolidLoopError",
+    "Stack",
     "StdioServer",
     "Tool",
+    "ToolCall",
     "ToolError",
+    "ToolRun",
+    "ToolSpec",
     "Toolset",
     "Transport",
+    "Turn",
+    "Usage",
+    "WaitingFor",
     "bearer_token",
+    "parse_xml_tool_calls",
+    "upgrade_schema",
 ]

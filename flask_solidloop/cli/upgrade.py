@@ -17,8 +17,9 @@ def upgrade() -> None:
         applied = migrations.upgrade(current_app.extensions["solidloop"].db.engine)
     except (sa.exc.DBAPIError, psycopg.Error) as error:
         raise click.ClickException(
-            f"The upgrade failed: {error.__cause__ or error}\nCheck that SQLALCHEMY_DATABASE_URI names a "
-            "running database in which its role may create schemas, then run this again."
+            f"The upgrade failed: {error.__cause__ or error}\n"
+            "Check that SQLALCHEMY_DATABASE_URI names a running database in which its role may "
+            "create schemas, then run this again."
         ) from error
     for revision in applied:
         click.echo(f"Applied revision {revision}.")

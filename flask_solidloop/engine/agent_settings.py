@@ -36,7 +36,10 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
     "max_duration": (lambda v: _is_number(v) and v, "a number of seconds above zero"),
     "max_retries": (lambda v: _is_number(v) and isinstance(v, int), "a whole number"),
     "budget": (lambda v: isinstance(v, Budget | None), "a Budget, or None"),
-    "reasoning_strategies": (lambda v: v is None or _is_list_of(str)(v), "a list of names, or None"),
+    "reasoning_strategies": (
+        lambda v: v is None or _is_list_of(str)(v),
+        "a list of names, or None",
+    ),
     "output_type": (lambda v: v is None or _is_model(v), "a Pydantic model, or None"),
     "compaction": (lambda v: isinstance(v, Compaction | None), "a Compaction, or None"),
 }

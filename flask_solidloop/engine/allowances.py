@@ -35,7 +35,9 @@ class Exhausted:
 def exhausted(step: TurnStep, provider: Provider) -> Exhausted | None:
     loop, max_steps = step.loop, step.settings.max_steps
     if max_steps is not None and loop.recent_steps >= max_steps:
-        why = f"It has taken {max_steps} steps, the agent's max_steps. resume() allows as many again."
+        why = (
+            f"It has taken {max_steps} steps, the agent's max_steps. resume() allows as many again."
+        )
         return Exhausted(loop.id, Reason.MAX_STEPS, why)
 
     for owner in step.claim.lineage:

@@ -116,7 +116,9 @@ class Change:
 
     def forget(self, loop: LoopRow) -> None:
         """It has been deleted, with its descendants."""
-        gone = {other.id for other in self.loops.values() if loop.id in (other.id, *other.ancestors)}
+        gone = {
+            other.id for other in self.loops.values() if loop.id in (other.id, *other.ancestors)
+        }
         self.loops = {key: other for key, other in self.loops.items() if key not in gone}
         self.new_messages = [entry for entry in self.new_messages if entry[0].id not in gone]
         self._others = [row for row in self._others if row.loop_id not in gone]

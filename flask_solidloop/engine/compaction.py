@@ -48,7 +48,11 @@ def ask_for_summary(request: ModelRequest, history: History, head: list[Entry]) 
 
     The history goes as a transcript, since a provider refuses past calls of tools not on offer.
     """
-    lines = [f"[Summary of what came before]\n{history.checkpoint.message.content}"] if history.checkpoint else []
+    lines = (
+        [f"[Summary of what came before]\n{history.checkpoint.message.content}"]
+        if history.checkpoint
+        else []
+    )
     lines += [line for entry in head for line in _transcribe(entry.message)]
     transcript = "\n\n".join(lines)
     if history.window:

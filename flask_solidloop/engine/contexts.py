@@ -56,7 +56,9 @@ class LoopContext(CallContext):
 class ToolContext(LoopContext):
     def __init__(self, step: ToolStep) -> None:
         call = step.row
-        super().__init__(step.agent, idempotency_key=str(call.idempotency_key), attempt=call.attempts)
+        super().__init__(
+            step.agent, idempotency_key=str(call.idempotency_key), attempt=call.attempts
+        )
         self._step = step
 
     @property

@@ -10,7 +10,9 @@ from flask_solidloop.store.calls import CallRow
 from flask_solidloop.store.states import CallStatus
 
 
-def approve(change: Change, call: CallRow, by: str | None, arguments: dict[str, Any] | None) -> None:
+def approve(
+    change: Change, call: CallRow, by: str | None, arguments: dict[str, Any] | None
+) -> None:
     edit = None if arguments == parse_arguments(call.raw_arguments) else arguments
     if call.approved and call.status is not CallStatus.CANCELLED:
         if edit != call.edited_arguments:
@@ -36,7 +38,9 @@ def reject(change: Change, call: CallRow, by: str | None, reason: str) -> None:
 def settle(change: Change, call: CallRow, by: str | None, result: dict[str, Any]) -> None:
     """A running call takes it too, since the answer may come before the tool has deferred."""
     wanted = CallStatus.FAILED if result["isError"] else CallStatus.COMPLETED
-    if call.status is wanted or (call.settlement and call.settlement["isError"] == result["isError"]):
+    if call.status is wanted or (
+        call.settlement and call.settlement["isError"] == result["isError"]
+    ):
         return
     has_run = call.status is CallStatus.PENDING and call.attempts
     can_wait = call.status in (CallStatus.RUNNING, CallStatus.DEFERRED, CallStatus.INTERRUPTED)

@@ -36,7 +36,9 @@ class HookStep(Step[CallbackRow]):
         self._has_written = False
         return partial(try_again, why=faults.describe(error))
 
-    def after_rollback(self, outcome: Outcome[CallbackRow], error: Exception) -> Outcome[CallbackRow]:
+    def after_rollback(
+        self, outcome: Outcome[CallbackRow], error: Exception
+    ) -> Outcome[CallbackRow]:
         return self.hand_back if self._has_written else outcome
 
     def find(self, change: Change) -> CallbackRow | None:
@@ -58,7 +60,9 @@ def try_again(change: Change, row: CallbackRow, why: str) -> None:
     if row.attempts < MOST_ATTEMPTS:
         change.ring(row, change.after(2**row.attempts))
     else:
-        logger.error("Loop %s: %s is given up after %s attempts", row.loop_id, row.hook, row.attempts)
+        logger.error(
+            "Loop %s: %s is given up after %s attempts", row.loop_id, row.hook, row.attempts
+        )
 
 
 def _done(change: Change, row: CallbackRow) -> None:

@@ -24,7 +24,9 @@ def tell(change: Change) -> bool:
     ran = False
     entered, change.new_messages = change.new_messages, []
     for loop, message_id in entered:
-        ran |= _run(change, loop, "on_message", partial(change.session.get_one, Message, message_id))
+        ran |= _run(
+            change, loop, "on_message", partial(change.session.get_one, Message, message_id)
+        )
 
     for loop in list(change.loops.values()):
         previous, status = change.told_status[loop.id], loop.status

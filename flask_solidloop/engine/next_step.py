@@ -64,7 +64,9 @@ def _advance_turn(change: Change, loop: LoopRow) -> None:
 
 def _advance_calls(change: Change, loop: LoopRow) -> None:
     calls = change.open_calls(loop)
-    awaited = {_advance_call(change, loop, call) for call in calls[: 1 if calls[0].sequential else None]}
+    awaited = {
+        _advance_call(change, loop, call) for call in calls[: 1 if calls[0].sequential else None]
+    }
     if any(call.claim for call in calls):
         set_status(change, loop, LoopStatus.RUNNING)
     elif None in awaited:
@@ -117,10 +119,15 @@ def _close_if_settled(change: Change, loop: LoopRow, call: CallRow) -> None:
         elif not child.status.has_ended:
             return None
         elif child.status is LoopStatus.COMPLETED:
-            status, content = CallStatus.COMPLETED, messages.text(change.connection, child.answer_id)
+            status, content = (
+                CallStatus.COMPLETED,
+                messages.text(change.connection, child.answer_id),
+            )
         else:
             # `child.error` may hold an exception's text, which is not for a model.
-            content = f"The agent {child.status} without an answer ({child.reason or 'by request'})."
+            content = (
+                f"The agent {child.status} without an answer ({child.reason or 'by request'})."
+            )
     else:
         return None
     return call_transitions.close(change, call, status, content)

@@ -29,5 +29,7 @@ def objection(output_type: type[BaseModel] | None, text: str) -> str | None:
     try:
         parse(output_type, text)
     except ValidationError as error:
-        return f"Your answer does not fit the schema:\n{misfits(error)}\nAnswer again, in JSON alone."
+        return (
+            f"Your answer does not fit the schema:\n{misfits(error)}\nAnswer again, in JSON alone."
+        )
     return None

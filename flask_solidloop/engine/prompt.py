@@ -60,7 +60,9 @@ class History:
         if short is text:
             return entry
         attached = attachments_of(message.content)
-        return replace(entry, message=replace(message, content=[short, *attached] if attached else short))
+        return replace(
+            entry, message=replace(message, content=[short, *attached] if attached else short)
+        )
 
 
 def window_of(loop: LoopRow, provider: Provider) -> int | None:

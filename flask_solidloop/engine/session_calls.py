@@ -53,7 +53,9 @@ class SessionCalls:
             offered = self._server.offer(client.list_tools())
         check_names((row.name, offered if row is self._row else row.tools) for row in self._all)
         state, server = client.state or self._row.state, self._server
-        sessions.save(self._db.connection(), self._loop_id, server.name, server.kind, state, offered)
+        sessions.save(
+            self._db.connection(), self._loop_id, server.name, server.kind, state, offered
+        )
 
     @contextmanager
     def client(self) -> Iterator[Client]:

@@ -97,7 +97,7 @@ class Step(ABC, Generic[Row]):
     def holding(self) -> AbstractContextManager[object]:
         return holding_controls(self.loop, self.controls)
 
-    def record(self, change: Change, *, late: bool) -> None:  # noqa: B027
+    def record(self, change: Change, *, late: bool) -> None:
         """Writes what happened on the wire and what it cost, whatever the outcome."""
 
     def after_rollback(self, outcome: Outcome[Row], error: Exception) -> Outcome[Row]:

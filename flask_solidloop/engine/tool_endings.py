@@ -37,7 +37,9 @@ def of_error(step: ToolStep, error: BaseException) -> Outcome[CallRow]:
         case Postpone():
             return putting_back(step, details, error.seconds, harmless=error is step.tool_error)
         case Pause():
-            return then_pausing(putting_back(step, details, harmless=error is step.tool_error), error.why)
+            return then_pausing(
+                putting_back(step, details, harmless=error is step.tool_error), error.why
+            )
         case McpTimeout() if is_remote:
             return timed_out(step)
         case McpUnavailable() if is_remote:

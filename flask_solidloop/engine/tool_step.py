@@ -117,7 +117,9 @@ class ToolStep(Step[CallRow]):
             self._is_done = self._has_written = False
             return tool_endings.of_error(self, error)
         if not self.cancelled:
-            logger.error("Loop %s: the call of %s failed", self.loop.id, self.row.name, exc_info=error)
+            logger.error(
+                "Loop %s: the call of %s failed", self.loop.id, self.row.name, exc_info=error
+            )
         return tool_endings.halting(self, faults.reason_for(error), faults.describe(error))
 
     def after_rollback(self, outcome: Outcome[CallRow], error: Exception) -> Outcome[CallRow]:

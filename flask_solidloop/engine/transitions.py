@@ -67,7 +67,9 @@ def abandon_turn(change: Change, loop: LoopRow, why: str) -> None:
 def fail_draft(change: Change, message_id: int, why: str) -> None:
     written = live.written(change.connection, message_id)
     partial = {"text": written["content"], "reasoning": written["reasoning"]}
-    messages.update(change.connection, message_id, status=MessageStatus.FAILED, error=why, **partial)
+    messages.update(
+        change.connection, message_id, status=MessageStatus.FAILED, error=why, **partial
+    )
 
 
 def take_position(loop: LoopRow) -> int:
@@ -78,7 +80,9 @@ def take_position(loop: LoopRow) -> int:
 def tell_model(change: Change, loop: LoopRow, content: Content, **columns: object) -> None:
     """Adds a user message to the history at once."""
     position = take_position(loop)
-    message_id = messages.append(change.connection, loop.id, position, Role.USER, content, **columns)
+    message_id = messages.append(
+        change.connection, loop.id, position, Role.USER, content, **columns
+    )
     change.new_messages.append((loop, message_id))
     change.touched.add(loop.id)
     loop.needs_turn = True

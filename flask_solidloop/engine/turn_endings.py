@@ -38,9 +38,13 @@ def of_reply(step: TurnStep, reply: Reply) -> Outcome[LoopRow]:
         why = "The answer was cut off at the limit of output tokens. Raise it in params=."
         return step.failing(Reason.TRUNCATED, why)
     if len(reply.tool_calls) > MOST_CALLS:
-        why = f"The model made {len(reply.tool_calls):,} calls at once. The limit is {MOST_CALLS:,}."
+        why = (
+            f"The model made {len(reply.tool_calls):,} calls at once. The limit is {MOST_CALLS:,}."
+        )
         return step.failing(Reason.PROVIDER_ERROR, why)
-    objection = None if reply.tool_calls else output.objection(step.settings.output_type, reply.content)
+    objection = (
+        None if reply.tool_calls else output.objection(step.settings.output_type, reply.content)
+    )
     return partial(_answer, step, reply, objection)
 
 

@@ -68,7 +68,9 @@ class TurnStep(Step[LoopRow]):
 
     def after(self, error: BaseException) -> Outcome[LoopRow]:
         if isinstance(error, Postpone):
-            return self.ending(f"It was {error}.", partial(turn_endings.wait, seconds=error.seconds))
+            return self.ending(
+                f"It was {error}.", partial(turn_endings.wait, seconds=error.seconds)
+            )
         if isinstance(error, Pause):
             pause = partial(transitions.pause, reason=Reason.MIDDLEWARE, why=error.why)
             return self.ending(error.why, pause)

@@ -120,7 +120,9 @@ class EngineVerbs:
         self._decide(call, partial(decisions.reject, by=inputs.person(by), reason=reason))
 
     def complete(self, call: ToolCall, result: object, by: object) -> None:
-        self._decide(call, partial(decisions.settle, by=inputs.person(by), result=tool_result(result)))
+        self._decide(
+            call, partial(decisions.settle, by=inputs.person(by), result=tool_result(result))
+        )
 
     def fail(self, call: ToolCall, reason: str, by: object) -> None:
         result = error_result(str(reason))
@@ -174,7 +176,9 @@ class EngineVerbs:
         call_id = call._id
 
         def control(change: Change, loop: LoopRow) -> None:
-            decision(change, change.open_call(loop, call_id) or calls.read(change.connection, call_id))
+            decision(
+                change, change.open_call(loop, call_id) or calls.read(change.connection, call_id)
+            )
 
         self._control(call.loop, control)
 

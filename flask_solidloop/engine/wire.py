@@ -25,4 +25,6 @@ class McpLog:
         for server, record in self._records:
             label = f"{record.method} {unquote(urlsplit(record.url).path[1:])}".strip()
             links = self._links | {"mcp_session_id": self.session_ids.get(server)}
-            events.log(connection, EventKind.MCP, record, label=label, base=None, stored=stored, **links)
+            events.log(
+                connection, EventKind.MCP, record, label=label, base=None, stored=stored, **links
+            )

@@ -34,7 +34,9 @@ def renew(
     """Renews all of a process's leases in one statement, on a row that nobody else locks."""
     fresh = {"held": list(held), "alive_until": NOW + timedelta(seconds=seconds), "seen_at": NOW}
     connection.execute(
-        insert(table).values(worker | fresh).on_conflict_do_update(index_elements=["id"], set_=fresh)
+        insert(table)
+        .values(worker | fresh)
+        .on_conflict_do_update(index_elements=["id"], set_=fresh)
     )
 
 

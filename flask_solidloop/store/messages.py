@@ -18,9 +18,7 @@ table = table_of(Message)
 _INSERT = table.insert().returning(table.c.id)
 _UPDATE = table.update().where(table.c.id == sa.bindparam("message_id"))
 _IS_PENDING = (table.c.loop_id == sa.bindparam("loop")) & table.c.due_at.is_not(None)
-_DUE = (
-    sa.select(table.c.id, table.c.due_at).where(_IS_PENDING).order_by(table.c.due_at, table.c.id)
-)
+_DUE = sa.select(table.c.id, table.c.due_at).where(_IS_PENDING).order_by(table.c.due_at, table.c.id)
 _WITHDRAW = (
     table.update().where(_IS_PENDING).values(status=MessageStatus.CANCELLED, due_at=sa.null())
 )
@@ -40,7 +38,12 @@ def append(
     **columns: Any,
 ) -> int:
     """Adds a message to the history."""
-    row = {"loop_id": loop_id, "position": position, "role": role, "status": MessageStatus.COMPLETED}
+    row = {
+        "loop_id": loop_id,
+        "position": position,
+        "role": role,
+        "status": MessageStatus.COMPLETED,
+    }
     row |= content_columns(connection, loop_id, content) | columns
     return int(connection.execute(_INSERT, row).scalar_one())
 

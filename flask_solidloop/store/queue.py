@@ -45,15 +45,16 @@ def remove(connection: sa.Connection, job_id: UUID) -> None:
     connection.execute(table.delete().where(table.c.message_id == unlocked))
 
 
-def waiting(connection: sa.Connection) -> list[sa.Row[Any]]:
-    """Our jobs in the order of delivery: `message_id`, `message`, and whether it `is_due`."""
-    jobs = sa.select(table.c.message_id, table.c.message, (table.c.available_at <= NOW).label("is_due"))
-    ours = jobs.where(IS_QUEUED, table.c.queue_name.in_([queue.value for queue in Queue]))
-    return list(connection.execute(ours.order_by(table.c.available_at, table.c.position)))
+def due(connection: sa.Connection, queues: frozenset[Queue]) -> list[Any]:
+    """The messages of the jobs that may run now, in the order of delivery."""
+    jobs = sa.select(table.c.message).where(_is_due(queues))
+    return list(connection.scalars(jobs.order_by(table.c.available_at, table.c.position)))
 
 
 def has_backlog(connection: sa.Connection, queues: frozenset[Queue]) -> bool:
+    return bool(connection.scalar(sa.select(sa.exists().where(_is_due(queues)))))
+
+
+def _is_due(queues: frozenset[Queue]) -> sa.ColumnElement[bool]:
     served = table.c.queue_name.in_([queue.value for queue in queues])
-    # `now()` can use the index, and is right here: the statement is its own transaction.
-    due = sa.exists().where(IS_QUEUED, served, table.c.available_at <= sa.func.now())
-    return bool(connection.scalar(sa.select(due)))
+    return IS_QUEUED & served & (table.c.available_at <= sa.select(NOW).scalar_subquery())

@@ -40,7 +40,9 @@ def is_waited_out(error: BaseException, attempt: int) -> bool:
     if not is_passing(error):
         return False
     if attempt % 30 == 0:
-        logger.warning("The database is in trouble, and is tried again: %s", error.__cause__ or error)
+        logger.warning(
+            "The database is in trouble, and is tried again: %s", error.__cause__ or error
+        )
     time.sleep(min(0.05 * 2 ** min(attempt, 5), 1) * random.uniform(0.5, 1))
     return True
 

@@ -1,7 +1,17 @@
 """The test kit: scripted models, jobs run inline, and a PostgreSQL to run them on."""
 
+from flask_solidloop.testing.inline import run_jobs, skip_time
 from flask_solidloop.testing.launcher import LocalPostgres
 from flask_solidloop.testing.postgres import temporary_postgres
 from flask_solidloop.testing.script import Script, UnscriptedRequest, call, script
 
-__all__ = ["LocalPostgres", "Script", "UnscriptedRequest", "call", "script", "temporary_postgres"]
+__all__ = [
+    "LocalPostgres",
+    "Script",
+    "UnscriptedRequest",
+    "call",
+    "run_jobs",
+    "script",
+    "skip_time",
+    "temporary_postgres",
+]

@@ -67,7 +67,7 @@ def where_set(name: str, *columns: str, unique: bool = False) -> sa.Index:
 
 class Base(DeclarativeBase):
     metadata = metadata
-    type_annotation_map = {  # noqa: RUF012
+    type_annotation_map = {
         str: sa.Text,
         float: sa.Double,
         Decimal: sa.Numeric,

@@ -1,0 +1,32 @@
+"""`flask solidloop`."""
+
+from typing import Any
+
+import click
+import psycopg
+import sqlalchemy as sa
+from flask.cli import AppGroup
+
+from flask_solidloop.cli.install import install
+from flask_solidloop.cli.reap import reap
+from flask_solidloop.cli.upgrade import upgrade
+from flask_solidloop.cli.worker import worker
+from flask_solidloop.errors import SolidLoopError
+
+
+class _Commands(AppGroup):
+    def invoke(self, ctx: click.Context) -> Any:
+        """What the user can mend is said without a traceback."""
+        try:
+            return super().invoke(ctx)
+        except SolidLoopError as error:
+            raise click.ClickException(str(error)) from error
+        except (sa.exc.OperationalError, psycopg.OperationalError) as error:
+            raise click.ClickException(
+                f"{error.__cause__ or error}\nCheck that SQLALCHEMY_DATABASE_URI names a running database."
+            ) from error
+
+
+commands = _Commands(
+    "solidloop", [upgrade, install, worker, reap], help="Run and look after durable agents."
+)

@@ -1,0 +1,93 @@
+"""`flask solidloop worker`."""
+
+import logging
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import click
+from flask.cli import with_appcontext
+
+from flask_solidloop.engine.runtime import current_runtime
+from flask_solidloop.errors import did_you_mean
+from flask_solidloop.jobs.supervisor import supervise
+from flask_solidloop.jobs.worker import Worker
+from flask_solidloop.store.queue import Queue
+
+logger = logging.getLogger("flask_solidloop")
+
+
+def _queues(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> frozenset[Queue]:
+    known = {queue.name.lower(): queue for queue in Queue}
+    names = [
+        name.removeprefix("solidloop_")
+        for name in " ".join(given).replace(",", " ").lower().split()
+    ]
+    for name in names:
+        if name not in known:
+            raise click.BadParameter(f"There is no queue {name!r}. {did_you_mean(name, known)}")
+    return frozenset(known[name] for name in names or known)
+
+
+@click.command()
+@click.option(
+    "--threads",
+    type=click.IntRange(1, 10_000),
+    default=16,
+    show_default=True,
+    help="Model turns and tool calls that one process runs at once.",
+)
+@click.option(
+    "--processes",
+    type=click.IntRange(1, 1000),
+    help="Run this many child processes, and restart one that dies.",
+)
+@click.option(
+    "--queues",
+    multiple=True,
+    callback=_queues,
+    metavar="NAMES",
+    help="llm for model turns, tool for tools and hooks.  [default: llm,tool]",
+)
+@click.option("--supervisor", type=int, hidden=True)
+@with_appcontext
+def worker(
+    threads: int, processes: int | None, queues: frozenset[Queue], supervisor: int | None
+) -> None:
+    """Run agents. SIGTERM or Ctrl-C lets work finish, and a second one hands it back at once."""
+    _show_logs()
+    runtime, signals = current_runtime(), _count_signals()
+    with runtime.engine.connect() as connection:
+        runtime.require_schema(connection)
+    if processes and not supervisor:
+        runtime.engine.dispose()
+        command = [sys.executable, *sys.orig_argv[1:], f"--supervisor={os.getpid()}"]
+        return supervise(command, processes, signals)
+
+    running = Worker(runtime, threads, queues)
+    running.start()
+    agents = ", ".join(runtime.agents) or "none (is their module imported?)"
+    logger.info("Worker %s is ready, with %s threads. Agents: %s.", os.getpid(), threads, agents)
+    while not signals() and supervisor in (None, os.getppid()):
+        time.sleep(0.1)
+    logger.info("Worker %s is shutting down.", os.getpid())
+    return running.stop(hurry=lambda: signals() > 1)
+
+
+def _count_signals() -> Callable[[], int]:
+    received: list[Any] = []
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, lambda number, frame: received.append(number))
+    return received.__len__
+
+
+def _show_logs() -> None:
+    """Unless the app has its own idea of logging."""
+    if not logger.hasHandlers():
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        logger.addHandler(handler)
+        logger.setLevel(logger.level or logging.INFO)

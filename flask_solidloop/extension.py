@@ -1,0 +1,89 @@
+"""`SolidLoop`, which wires an app to the engine."""
+
+from inspect import isclass
+from typing import TypeVar
+
+from flask import Flask
+from flask_sqlalchemy import SQLAlchemy
+
+from flask_solidloop.agent import Agent
+from flask_solidloop.cli import commands
+from flask_solidloop.config import Settings
+from flask_solidloop.engine import reaper, tool_layers, turn_layers
+from flask_solidloop.engine.agent_settings import check_class
+from flask_solidloop.engine.runtime import AnyAgent, Runtime, current_runtime
+from flask_solidloop.engine.verbs import EngineVerbs
+from flask_solidloop.errors import ConfigurationError
+from flask_solidloop.jobs.messages import ring
+from flask_solidloop.store.autogenerate import hide_from_autogenerate
+
+AgentClass = TypeVar("AgentClass", bound=type[AnyAgent])
+
+
+class SolidLoop:
+    """It keeps no app, so one instance can serve several. Each has its own settings and loops."""
+
+    def __init__(self, app: Flask | None = None) -> None:
+        self.llm_middlewares = turn_layers.built_in()
+        self.tool_middlewares = tool_layers.built_in()
+        self._agents: dict[str, type[AnyAgent]] = {}
+        if app is not None:
+            self.init_app(app)
+
+    def init_app(self, app: Flask) -> None:
+        """Call it after Flask-SQLAlchemy's. It makes no connection."""
+        if "solidloop" in app.extensions:
+            raise ConfigurationError("This app has a SolidLoop already. Import and use that one.")
+        runtime = Runtime(
+            app,
+            _database_of(app),
+            Settings.from_config(app.config),
+            self._agents,
+            self.llm_middlewares,
+            self.tool_middlewares,
+            ring,
+        )
+        runtime.verbs = EngineVerbs(runtime)
+        app.extensions["solidloop"] = runtime
+        app.cli.add_command(commands)
+        hide_from_autogenerate()
+
+    def agent(self, agent: AgentClass) -> AgentClass:
+        """A class decorator. Loops find their agent by its `name`, among those registered here."""
+        if not isclass(agent) or not issubclass(agent, Agent):
+            raise ConfigurationError(
+                f"@solidloop.agent goes above a subclass of Agent, not {agent!r}."
+            )
+        if not isinstance(agent.name, str) or not agent.name.strip():
+            raise ConfigurationError(f"{agent.__name__}.name must be plain text, not a property.")
+        earlier = self._agents.get(agent.name, agent)
+        # An app factory that defines its agents runs their class statements again.
+        if (earlier.__module__, earlier.__qualname__) != (agent.__module__, agent.__qualname__):
+            raise ConfigurationError(
+                f"Two agents are named {agent.name!r}, in {earlier.__module__} and in "
+                f"{agent.__module__}. Give one of them another `name`."
+            )
+        check_class(agent)
+        self._agents[agent.name] = agent
+        return agent
+
+    def reap(self) -> list[str]:
+        """Repairs what dead workers and lost jobs left behind. Returns a line for each repair."""
+        return [str(repair) for repair in reaper.reap(current_runtime())]
+
+
+def _database_of(app: Flask) -> SQLAlchemy:
+    db: SQLAlchemy | None = app.extensions.get("sqlalchemy")
+    if db is None:
+        raise ConfigurationError(
+            "Flask-SolidLoop needs Flask-SQLAlchemy. Call SQLAlchemy(app) or db.init_app(app) first."
+        )
+    with app.app_context():
+        engine = db.engines.get(None)
+    found = engine and f"{engine.dialect.name}+{engine.dialect.driver}"
+    if found != "postgresql+psycopg":
+        raise ConfigurationError(
+            f"Flask-SolidLoop needs PostgreSQL on psycopg 3, and the app has {found or 'no default database'}. "
+            "Set SQLALCHEMY_DATABASE_URI to postgresql+psycopg://user:password@host/name."
+        )
+    return db

@@ -1,0 +1,1 @@
+"""Carries jobs to workers, by Dramatiq on PostgreSQL."""

@@ -1,0 +1,107 @@
+"""A private broker, which takes a job from the queue only when a thread is free to start it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import count
+from threading import Event, Lock
+from typing import Any
+
+import sqlalchemy as sa
+from dramatiq import MessageProxy
+from dramatiq_postgres.broker import PostgresBroker, PostgresConsumer
+
+from flask_solidloop.store.transactions import is_waited_out
+
+
+class Broker(PostgresBroker):  # type: ignore[misc]
+    """It has no middleware: the stock kind kills an actor at 10 minutes, and retries it."""
+
+    def __init__(self, engine: sa.Engine, threads: Callable[[], int]) -> None:
+        super().__init__(pool=_Connections(engine), results=False, middleware=[])
+        self.threads = threads
+        self.taken: set[str] = set()
+        """The messages that have a thread, in any queue."""
+        self.claiming = Lock()
+        self.wakeups: dict[str, Event] = {}
+
+    def declare_queue(self, queue_name: str) -> None:
+        """Without the twin for delayed messages and its connection: `available_at` delays ours."""
+        if queue_name not in self.queues:
+            self.queues[queue_name] = True
+            self.wakeups[queue_name] = _Latch()
+            self.emit_after("declare_queue", queue_name)
+
+    def consume(self, queue_name: str, prefetch: int = 1, timeout: int = 30_000) -> Any:
+        return _Consumer(broker=self, queue_name=queue_name, prefetch=prefetch, timeout=timeout)
+
+    def wake(self) -> None:
+        for wakeup in self.wakeups.values():
+            wakeup.set()
+
+
+class _Consumer(PostgresConsumer):  # type: ignore[misc]
+    wakeup: Event
+
+    def __init__(self, *, broker: Broker, queue_name: str, **options: Any) -> None:
+        super().__init__(broker=broker, queue_name=queue_name, **options)
+        stock, self.wakeup = self.wakeup, broker.wakeups[queue_name]
+        broker.notifier.subscribe(self.channel, self.wakeup)
+        broker.notifier.unsubscribe(self.channel, stock)
+
+    def claim(self, limit: int) -> None:
+        with self.broker.claiming:
+            if (free := self.broker.threads() - len(self.broker.taken)) > 0:
+                super().claim(min(limit, free))
+                self.broker.taken.update(message.message_id for message in self.buffer)
+
+    def ack(self, message: MessageProxy) -> None:
+        """The claim's transaction removed its row. If there was none, the reaper rings again."""
+        was_full = len(self.broker.taken) >= self.broker.threads()
+        self.in_processing.discard(message.message_id)
+        self.broker.taken.discard(message.message_id)
+        if was_full or self.broker.claiming.locked():
+            self.broker.wake()
+
+    nack = ack
+
+    def close(self) -> None:
+        self.broker.taken.difference_update(message.message_id for message in self.buffer)
+        super().close()
+
+
+class _Latch(Event):
+    """The consumer clears its flag between claiming and waiting, which loses wake-ups."""
+
+    def clear(self) -> None:
+        pass
+
+    def wait(self, timeout: float | None = None) -> bool:
+        rang = super().wait(timeout)
+        super().clear()
+        return rang
+
+
+class _Connections:
+    """In place of a pool: the broker keeps its three connections, made as the host makes its own.
+
+    It waits an outage out, since the broker's own retries would sleep for up to 30 s after it.
+    """
+
+    def __init__(self, engine: sa.Engine) -> None:
+        self._engine = engine
+
+    def getconn(self) -> Any:
+        for attempt in count():
+            try:
+                pooled = self._engine.raw_connection()
+            except Exception as error:
+                if not is_waited_out(error, attempt):
+                    raise
+            else:
+                pooled.detach()
+                return pooled.dbapi_connection
+        raise AssertionError
+
+    def putconn(self, connection: Any) -> None:
+        connection.close()

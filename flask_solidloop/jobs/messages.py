@@ -1,0 +1,28 @@
+"""A job as a Dramatiq message."""
+
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+import dramatiq
+import sqlalchemy as sa
+
+from flask_solidloop.engine.runtime import Job, JobKind
+from flask_solidloop.store import queue
+
+
+def ring(connection: sa.Connection, job: Job, at: datetime) -> None:
+    message: dramatiq.Message[None] = dramatiq.Message(
+        queue_name=job.kind.queue.value,
+        actor_name=job.kind.value,
+        args=(str(job.id), job.loop_id, job.row_id),
+        kwargs={},
+        options={},
+        message_id=str(job.id),
+    )
+    queue.enqueue(connection, job.id, job.kind.queue, message.encode().decode(), at)
+
+
+def job_of(actor_name: str, *args: Any) -> Job:
+    job_id, loop_id, row_id = args
+    return Job(UUID(job_id), JobKind(actor_name), loop_id, row_id)

@@ -1,0 +1,43 @@
+"""Runs an app's jobs inside a test, with no worker."""
+
+from datetime import timedelta
+
+from flask_solidloop.engine.runtime import current_runtime
+from flask_solidloop.engine.shift import Shift
+from flask_solidloop.errors import InvalidTransition
+from flask_solidloop.jobs.inline import run_due
+from flask_solidloop.store.backdating import backdate
+from flask_solidloop.store.transactions import has_written
+from flask_solidloop.testing.script import Script
+
+
+def run_jobs() -> int:
+    """Runs what is due in the current app until nothing is, and returns the number of jobs.
+
+    Timeouts do not apply here. A retry or a scheduled message needs `skip_time` first.
+    """
+    runtime = current_runtime()
+    _end_transaction("run_jobs")
+    done = run_due(Shift(runtime))
+    for transport in runtime.transports.values():
+        if isinstance(transport, Script) and transport.failures:
+            raise transport.failures.pop(0)
+    return done
+
+
+def skip_time(span: float | timedelta) -> None:
+    """Brings back-offs, schedules, deferrals' timeouts and leases that many seconds nearer."""
+    _end_transaction("skip_time")
+    with current_runtime().engine.begin() as connection:
+        backdate(connection, span if isinstance(span, timedelta) else timedelta(seconds=span))
+
+
+def _end_transaction(caller: str) -> None:
+    session = current_runtime().db.session()
+    if has_written(session):
+        raise InvalidTransition(
+            f"The transaction has changes that no job can see. Call db.session.commit() before "
+            f"{caller}()."
+        )
+    session.rollback()
+    session.expire_all()
