@@ -76,14 +76,14 @@ def _database_of(app: Flask) -> SQLAlchemy:
     db: SQLAlchemy | None = app.extensions.get("sqlalchemy")
     if db is None:
         raise ConfigurationError(
-            "Flask-SolidLoop needs Flask-SQLAlchemy. Call SQLAlchemy(app) or db.init_app(app) first."
+            "Flask-SolidLoop needs Flask-SQLAlchemy. Call SQLAlchemy(app) or db.init_app first."
         )
     with app.app_context():
         engine = db.engines.get(None)
-    found = engine and f"{engine.dialect.name}+{engine.dialect.driver}"
+    found = f"{engine.dialect.name}+{engine.dialect.driver}" if engine else "no default database"
     if found != "postgresql+psycopg":
         raise ConfigurationError(
-            f"Flask-SolidLoop needs PostgreSQL on psycopg 3, and the app has {found or 'no default database'}. "
+            f"Flask-SolidLoop needs PostgreSQL on psycopg 3, and the app has {found}. "
             "Set SQLALCHEMY_DATABASE_URI to postgresql+psycopg://user:password@host/name."
         )
     return db

@@ -23,7 +23,8 @@ class _Commands(AppGroup):
             raise click.ClickException(str(error)) from error
         except (sa.exc.OperationalError, psycopg.OperationalError) as error:
             raise click.ClickException(
-                f"{error.__cause__ or error}\nCheck that SQLALCHEMY_DATABASE_URI names a running database."
+                f"{error.__cause__ or error}\n"
+                "Check that SQLALCHEMY_DATABASE_URI names a running database."
             ) from error
 
 

@@ -86,8 +86,8 @@ def _how_many_fit(groups: list[list[Entry]], tokens: float) -> int:
 def _transcribe(message: ChatMessage) -> Iterator[str]:
     text = text_of(message.content)
     text += "".join(f"\n(attached: {part.media_type})" for part in attachments_of(message.content))
-    if message.answers:
-        yield f"[{'Error from' if message.is_error else 'Result of'} {message.answers.name}]\n{text}"
+    if call := message.answers:
+        yield f"[{'Error from' if message.is_error else 'Result of'} {call.name}]\n{text}"
     elif text:
         yield f"[{message.role.title()}]\n{text}"
     for call in message.tool_calls:

@@ -66,10 +66,9 @@ def _mend(change: Change, loop: LoopRow, found: Damage) -> None:
         hook_step.try_again(change, hook, WORKER_LOST)
     elif found.kind is Kind.LEFTOVER_DRAFT:
         transitions.fail_draft(change, found.row_id, "No turn was writing it any more.")
-    elif found.kind in _LOST_JOBS:
-        if work := rung_row(change, _LOST_JOBS[found.kind], loop, found.row_id):
-            change.ring(work, None)
-            change.ring(work, change.now)
+    elif (job := _LOST_JOBS.get(found.kind)) and (row := rung_row(change, job, loop, found.row_id)):
+        change.ring(row, None)
+        change.ring(row, change.now)
     for each in change.lineage(loop):  # The dead step may have committed a message.
         transitions.note_pending(change, each)
 

@@ -57,7 +57,7 @@ def revive(change: Change, loop: LoopRow) -> None:
 
 
 def abandon_turn(change: Change, loop: LoopRow, why: str) -> None:
-    """Takes the claim away. What the turn has written is kept for people, and never for a prompt."""
+    """Takes the claim away. What the turn has written is kept for people, never for a prompt."""
     if loop.draft_id is not None:
         fail_draft(change, loop.draft_id, why)
     loop.draft_id = None

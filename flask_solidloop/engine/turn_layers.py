@@ -46,7 +46,8 @@ def message_building(turn: Turn, call_next: Next[Turn]) -> None:
     else:
         history.fill(request)
         request.reasoning_strategies = settings.reasoning_strategies
-        request.output_schema = settings.output_type and output.schema(settings.output_type)
+        if settings.output_type:
+            request.output_schema = output.schema(settings.output_type)
         step.estimate = history.estimate
     if step.is_customised:
         prompt.unshare(request)

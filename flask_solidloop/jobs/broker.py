@@ -7,8 +7,8 @@ from itertools import count
 from threading import Event, Lock
 from typing import Any
 
+import dramatiq
 import sqlalchemy as sa
-from dramatiq import MessageProxy
 from dramatiq_postgres.broker import PostgresBroker, PostgresConsumer
 
 from flask_solidloop.store.transactions import is_waited_out
@@ -55,7 +55,7 @@ class _Consumer(PostgresConsumer):  # type: ignore[misc]
                 super().claim(min(limit, free))
                 self.broker.taken.update(message.message_id for message in self.buffer)
 
-    def ack(self, message: MessageProxy) -> None:
+    def ack(self, message: dramatiq.MessageProxy) -> None:
         """The claim's transaction removed its row. If there was none, the reaper rings again."""
         was_full = len(self.broker.taken) >= self.broker.threads()
         self.in_processing.discard(message.message_id)

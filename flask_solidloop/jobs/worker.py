@@ -1,4 +1,4 @@
-"""A worker process: Dramatiq's threads, and the keeper, the broadcast and the reaper beside them."""
+"""A worker process: Dramatiq's threads, with the keeper, the broadcast and the reaper."""
 
 import logging
 import time
@@ -36,8 +36,10 @@ class Worker:
 
         self._broker = broker = Broker(runtime.side_engine(direct=True), self._usable_threads)
         for kind in JobKind:
-            actor = partial(self._perform, kind)
-            dramatiq.actor(actor, actor_name=kind.value, queue_name=kind.queue.value, broker=broker)
+            declare = dramatiq.actor(
+                actor_name=kind.value, queue_name=kind.queue.value, broker=broker
+            )
+            declare(partial(self._perform, kind))
         names = {queue.value for queue in queues}
         self._dramatiq = dramatiq.Worker(broker, queues=names, worker_threads=threads)
         self._beside = [

@@ -1,5 +1,6 @@
 """Creates, locks and removes loops."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -58,7 +59,7 @@ class LoopRow(WorkRow):
     history_from: int
     """The first position that the checkpoint does not stand for."""
     briefed_at: datetime | None
-    """When the system prompt, the sessions or the tools last changed. `None` has them read again."""
+    """When the system prompt, the sessions or the tools last changed. `None`: read them again."""
     last_request_id: int | None
     quirks: list[str]
     overflow_tokens: int | None
@@ -158,5 +159,5 @@ def delete(connection: sa.Connection, loop_id: int) -> None:
     connection.execute(table.delete().where(table.c.id == loop_id))
 
 
-def _read(result: sa.CursorResult[Any]) -> Locked:
+def _read(result: Iterable[Sequence[Any]]) -> Locked:
     return [(LoopRow(*row[:-1]), row[-1]) for row in result]

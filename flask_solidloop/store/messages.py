@@ -53,7 +53,7 @@ def post(
 ) -> int:
     """Adds a pending user message, unless one has this key already."""
     if key is not None and (earlier := _find_by_key(connection, loop_id, key)):
-        return earlier
+        return int(earlier)
     due_at = sa.func.greatest(NOW, NOW + at if isinstance(at, timedelta) else at)
     row = {"loop_id": loop_id, "role": Role.USER, "status": MessageStatus.PENDING, "hidden": True}
     row |= content_columns(connection, loop_id, content) | {"key": key, "due_at": due_at}
