@@ -17,7 +17,7 @@ from flask_solidloop.errors import (
 from flask_solidloop.extension import SolidLoop
 from flask_solidloop.limits import Budget, Compaction
 from flask_solidloop.llm.chat import Call, ChatMessage, Finish, ModelRequest, Reply, ToolSpec, Usage
-from flask_solidloop.llm.dialect import Dialect
+from flask_solidloop.llm.dialect import Dialect, Target
 from flask_solidloop.llm.faults import Fault, ProviderError
 from flask_solidloop.llm.pricing import Price
 from flask_solidloop.llm.provider import Provider
@@ -90,6 +90,7 @@ __all__ = [
     "SolidLoopError",
     "Stack",
     "StdioServer",
+    "Target",
     "Tool",
     "ToolCall",
     "ToolError",

@@ -10,6 +10,7 @@ from flask.cli import AppGroup
 from flask_solidloop.cli.install import install
 from flask_solidloop.cli.reap import reap
 from flask_solidloop.cli.upgrade import upgrade
+from flask_solidloop.cli.verify_reasoning import verify_reasoning
 from flask_solidloop.cli.worker import worker
 from flask_solidloop.errors import SolidLoopError
 
@@ -29,5 +30,7 @@ class _Commands(AppGroup):
 
 
 commands = _Commands(
-    "solidloop", [upgrade, install, worker, reap], help="Run and look after durable agents."
+    "solidloop",
+    [upgrade, install, worker, reap, verify_reasoning],
+    help="Run and look after durable agents.",
 )

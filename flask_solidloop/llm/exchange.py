@@ -16,7 +16,7 @@ from flask_solidloop.llm.dialect import JSON
 from flask_solidloop.llm.faults import Fault, ProviderError, http_error, words_of
 from flask_solidloop.llm.incoming import Incoming, ReplyTooLarge
 from flask_solidloop.llm.line import Line
-from flask_solidloop.llm.outgoing import http_request
+from flask_solidloop.llm.outgoing import credentials_in, http_request
 from flask_solidloop.llm.prompt import Prompt
 from flask_solidloop.llm.provider import Provider
 from flask_solidloop.llm.relay import Listener, Relay
@@ -51,7 +51,8 @@ class Exchange:
         self._key = provider._key(required=not (self._transport or self._request.headers))
         self._prompt = Prompt(provider, self._request)
         request = http_request(provider, self._prompt.request, self._key)
-        self._redact = redact = Redactor(provider._address().geturl(), request.headers, self._key)
+        secrets = [self._key, *credentials_in(self._request.params)]
+        self._redact = redact = Redactor(provider._address().geturl(), request.headers, *secrets)
         self.record = self._record = WireRecord(
             "POST",
             redact.url(str(request.url)),

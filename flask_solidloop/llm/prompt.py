@@ -23,7 +23,7 @@ _SCHEMA_INSTRUCTION = (
 )
 _REFUSES_SCHEMA = re.compile(
     r"response.?(format|mime|(json.?)?schema)|output_(config\.)?format|output_config\W+extra"
-    r"|text\.format|json_schema|json mode|structured.output|compiled grammar",
+    r"|text\.format|json_schema|json mode|structured.output|compiled grammar|\bschema\b",
     re.I,
 )
 _TEXT_MEDIA = re.compile(r"text/.*|application/(.*\+)?(json|xml|yaml)")

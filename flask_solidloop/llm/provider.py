@@ -128,6 +128,8 @@ class Provider:
 
 def _dialect(dialect: str | Dialect) -> Dialect:
     if isinstance(dialect, Dialect):
+        if not getattr(dialect, "name", None):
+            raise ConfigurationError(f'{type(dialect).__name__} needs a name, as in name = "acme".')
         return dialect
     if not isinstance(dialect, str):
         raise ConfigurationError(f"dialect= takes a name or a Dialect instance, not {dialect!r}.")

@@ -125,16 +125,21 @@ def test_the_next_request_has_the_reasoning_of_the_accepted_one(name, accepted_p
     for signature, place in places_in(ours):
         assert (dialect, place) in accepted_places or signature not in wanted
     thoughts = {each["expected"]["reasoning"] for each in earlier} - {""}
-    for path, text in walk(accepted):
-        if isinstance(text, str) and text in thoughts and REASONING_KEYS & {*path}:
-            assert (path, text) in list(walk(ours))
+    for thought in thoughts:
+        # Some clients send it under two keys, not knowing which the server reads.
+        places = {p for p, text in walk(accepted) if text == thought and REASONING_KEYS & {*p}}
+        assert not places or places & {path for path, text in walk(ours) if text == thought}
 
 
-@pytest.mark.parametrize("name", [name for name in GOOD if GOOD[name]["dialect"] != "openai"])
+@pytest.mark.parametrize("name", GOOD)
 def test_a_replayed_turn_fits_the_official_sdks_types(name):
     provider = provider_of(GOOD[name])
     reply = ask(provider)
     body = sent(provider, user(), turn_of(reply), *map(result, reply.tool_calls), user())
+    if GOOD[name]["dialect"] == "openai" and GOOD[name]["provider"] != "openai":
+        # Other servers' reasoning fields are not in OpenAI's types. The test above holds those.
+        history = user(), turn_of(reply), *map(result, reply.tool_calls), user()
+        body = sent(provider, *history, reasoning_strategies=[])
 
     oracles.validate(
         GOOD[name]["dialect"], json.loads(json.dumps(body).replace("_REDACTED_", "AA"))

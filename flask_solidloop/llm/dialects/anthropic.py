@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from flask_solidloop.content import Content, Image, Part, parts_of
 from flask_solidloop.llm.arguments import parse_arguments
 from flask_solidloop.llm.chat import Call, ChatMessage, ModelRequest, Reply
 from flask_solidloop.llm.dialect import JSON, Dialect, OnText, Target
 from flask_solidloop.llm.dialects import anthropic_reply
+from flask_solidloop.llm.dialects.anthropic_schema import narrowed
 from flask_solidloop.llm.dialects.fields import tokens
 from flask_solidloop.llm.dialects.layout import laid_out
 
@@ -44,7 +44,7 @@ class Anthropic(Dialect):
                 for t in request.tools
             ]
         if request.output_schema is not None:
-            schema = _closed(request.output_schema)
+            schema = narrowed(request.output_schema)
             body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         body["messages"] = _messages(request.messages)
         return body
@@ -108,15 +108,3 @@ def _block(part: Part) -> JSON:
     if isinstance(part, Image):
         return {"type": "image", "source": source}
     return {"type": "document", "source": source} | ({"title": part.name} if part.name else {})
-
-
-def _closed(schema: Any) -> Any:
-    """Structured output takes only objects that forbid other keys."""
-    if isinstance(schema, list):
-        return [_closed(item) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    closed = {key: _closed(value) for key, value in schema.items()}
-    if schema.get("type") == "object" and "properties" in schema:
-        closed.setdefault("additionalProperties", False)
-    return closed
