@@ -1,18 +1,24 @@
-"""pytest fixtures. Load them with `pytest_plugins = ["flask_solidloop.testing.fixtures"]`."""
+"""pytest fixtures. Load them with `pytest_plugins = ["flask_solidloop.testing.fixtures"]`.
 
-from collections.abc import Iterator
+`script` and `run_jobs` act on your own `app` fixture. Build that on `solidloop_database`.
+"""
+
+from collections.abc import Callable, Iterator
 
 import pytest
 import sqlalchemy as sa
+from flask import Flask
 
+from flask_solidloop import testing
+from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.store.migrations import upgrade
-from flask_solidloop.testing.postgres import temporary_database, temporary_postgres
+from flask_solidloop.testing.postgres import temporary_database
 
 
 @pytest.fixture(scope="session")
 def solidloop_postgres() -> Iterator[str]:
     """The URL of the database that each test gets a copy of. It has Flask-SolidLoop's tables."""
-    with temporary_postgres() as url:
+    with testing.temporary_postgres() as url:
         upgrade(sa.create_engine(url, poolclass=sa.NullPool))
         yield url
 
@@ -23,3 +29,33 @@ def solidloop_database(solidloop_postgres: str) -> Iterator[str]:
     template = sa.make_url(solidloop_postgres).database
     with temporary_database(solidloop_postgres, template=str(template)) as url:
         yield url
+
+
+@pytest.fixture
+def solidloop_app(app: Flask) -> Iterator[Flask]:
+    """Your `app`, with its context pushed. None of its agents can reach a real model.
+
+    A request with no scripted reply fails the test, and so does a reply that was never asked for.
+    """
+    with app.app_context():
+        runtime = current_runtime()
+        scripts = {name: testing.script(agent) for name, agent in runtime.agents.items()}
+        yield app
+    runtime.transports.clear()
+    runtime.engine.dispose()
+    for name, scripted in scripts.items():
+        if scripted.replies:
+            unused = ", ".join(map(repr, scripted.replies))
+            pytest.fail(f"{name} never asked for these scripted replies: {unused}", pytrace=False)
+
+
+@pytest.fixture
+def script(solidloop_app: Flask) -> Callable[..., testing.Script]:
+    """`testing.script`, for `solidloop_app`."""
+    return testing.script
+
+
+@pytest.fixture
+def run_jobs(solidloop_app: Flask) -> Callable[[], int]:
+    """`testing.run_jobs`, for `solidloop_app`."""
+    return testing.run_jobs
