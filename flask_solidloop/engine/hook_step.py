@@ -7,7 +7,7 @@ from functools import partial
 from flask_solidloop.engine import faults, transitions
 from flask_solidloop.engine.change import Change
 from flask_solidloop.engine.step import Outcome, Step
-from flask_solidloop.store import callbacks
+from flask_solidloop.store import callbacks, loops
 from flask_solidloop.store.callbacks import CallbackRow
 from flask_solidloop.store.models import ToolCall
 from flask_solidloop.store.transactions import has_written
@@ -26,6 +26,8 @@ class HookStep(Step[CallbackRow]):
         elif call := self.session.get(ToolCall, self.row.tool_call_id):
             self.agent.on_approval_needed(call)
         self._has_written = has_written(self.session)
+        if self._has_written and loops.standing(self.session.connection(), self.loop.id) is None:
+            self.session.commit()  # It has deleted the loop, and so the row that holds its claim.
         return _done
 
     def holding(self) -> AbstractContextManager[object]:

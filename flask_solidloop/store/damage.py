@@ -61,7 +61,8 @@ def _searches(lease_seconds: float, requeue_seconds: float) -> dict[Kind, sa.Sel
     def expired(work: sa.Table) -> sa.ColumnElement[bool]:
         renewed = sa.select(sa.func.unnest(fleet.table.c.held)).where(fleet.IS_ALIVE)
         # While the database was down nobody could renew, so workers get one lease to come back.
-        settled = sa.func.pg_postmaster_start_time() + lease < NOW
+        restart = sa.func.pg_postmaster_start_time()
+        settled = (restart + lease < NOW) | ~sa.exists().where(fleet.table.c.seen_at < restart)
         return (work.c.lease_until < NOW) & work.c.claim.not_in(renewed) & settled
 
     def lost(work: sa.Table) -> sa.ColumnElement[bool]:

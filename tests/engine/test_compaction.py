@@ -1,0 +1,108 @@
+"""Long histories, against a model whose window is small."""
+
+import json
+from itertools import pairwise
+
+import httpx
+import pytest
+
+from flask_solidloop import Compaction, Provider
+from flask_solidloop.testing import call, run_jobs, script
+from tests.harness.site import die, sent
+
+WINDOW = 8000
+
+
+class SmallModel:
+    """It calls `act` until it has been told the last number, and summarises by that number."""
+
+    def __init__(self, turns):
+        self.turns, self.refusals, self.summaries = turns, 0, 0
+        self.before_summary = []
+
+    def __call__(self, body):
+        if len(json.dumps(body)) // 4 > WINDOW:
+            self.refusals += 1
+            return httpx.Response(400, json={"error": {"code": "context_length_exceeded"}})
+        last = body["messages"][-1]["content"]
+        if last.startswith("<transcript>"):
+            if self.before_summary:
+                self.before_summary.pop()()
+            self.summaries += 1
+            return f"Summary {self.summaries}."
+        done = int(last.split()[0]) if body["messages"][-1]["role"] == "tool" else 0
+        return call("act", n=done + 1) if done + 1 < self.turns else "Done."
+
+
+def start(site, turns, result_size=1000, **settings):
+    site.tools.tool(lambda n: f"{n} " + "x" * result_size, name="act")
+    agent, rule = site.agent(max_steps=None, **settings), SmallModel(turns)
+    return site.start(agent), rule, script(agent, *[rule] * (2 * turns + 20))
+
+
+def is_summary(request):
+    return request["messages"][-1]["content"].startswith("<transcript>")
+
+
+@pytest.mark.parametrize(("window", "turns"), [(None, 300), (WINDOW, 60)], ids=["learned", "known"])
+def test_a_long_loop_finishes_with_a_death_during_a_compaction(site, window, turns):
+    loop, rule, model = start(site, turns, provider=Provider("test", context_window=window))
+    rule.before_summary.append(die)
+    site.run_until_death()
+    site.reap_later()
+    run_jobs()
+    assert (loop.output, loop.steps, len(loop.messages)) == ("Done.", turns, 2 * turns)
+    assert rule.refusals == (window is None)
+    checkpoints = [message for message in site.all_messages(loop) if message.is_checkpoint]
+    assert turns / 40 < len(checkpoints) == rule.summaries < turns / 10
+
+    for before, after in pairwise(model.requests):
+        if is_summary(before) and not is_summary(after):
+            (_, summary), (role, _), *tail = sent(after)
+            assert (role, tail[-1][0], "Summary" in summary) == ("assistant", "tool", True)
+        elif not is_summary(after):
+            assert after["messages"][: len(before["messages"])] == before["messages"]
+    assert f"Summary {rule.summaries - 1}." in sent([*filter(is_summary, model.requests)][-1])[1][1]
+
+
+def test_the_limits_can_be_set_and_the_request_passes_through_middleware(site):
+    seen = []
+    site.solidloop.llm_middlewares.use(lambda turn, go: [seen.append(turn.is_compaction), go(turn)])
+    loop, rule, model = start(site, 12, compaction=Compaction(at_tokens=2000, keep_tokens=700))
+    run_jobs()
+    assert (loop.output, sum(seen)) == ("Done.", rule.summaries)
+    after = model.requests[seen.index(True) + 1]
+    assert [role for role, _ in sent(after)] == ["user", "assistant", "tool", "assistant", "tool"]
+
+
+@pytest.mark.parametrize("window", [None, WINDOW], ids=["learned", "known"])
+def test_a_result_too_large_for_the_window_is_cut_for_the_model_and_stored_whole(site, window):
+    provider = Provider("test", context_window=window)
+    loop, _, model = start(site, 2, result_size=1_000_000, provider=provider)
+    run_jobs()
+    assert (loop.output, len(loop.tool_calls[0].result)) == ("Done.", 1_000_002)
+    assert "of 1,000,002 characters were cut here" in sent(model.requests[-1])[-1][1]
+
+
+def test_a_prompt_that_nothing_can_shorten_fails_soon(site):
+    agent, rule = site.agent(), SmallModel(1)
+    script(agent, *[rule] * 5)
+    loop = site.run(agent, "word " * 10_000)
+    assert (loop.status, loop.reason, rule.refusals) == ("failed", "context_overflow", 2)
+
+
+def test_without_compaction_an_overflow_fails_the_loop(site):
+    loop, rule, _ = start(site, 60, compaction=None)
+    run_jobs()
+    assert (loop.reason, rule.summaries) == ("context_overflow", 0)
+
+
+@pytest.mark.parametrize("index", [2, -2], ids=["before the checkpoint", "after it"])
+def test_a_compacted_loop_can_be_forked(site, index):
+    loop, _, model = start(site, 12, compaction=Compaction(at_tokens=2000))
+    run_jobs()
+    fork, asked = loop.fork(loop.messages[index]), len(model.requests)
+    site.commit(fork.resume())
+    run_jobs()
+    assert ("Summary" in sent(model.requests[asked])[0][1]) == (index < 0)
+    assert (fork.output, len(fork.messages)) == ("Done.", 24)

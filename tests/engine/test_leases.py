@@ -1,0 +1,125 @@
+"""The keeper of a real worker: renewals, their ceiling, and timeouts."""
+
+import pytest
+import sqlalchemy as sa
+
+from flask_solidloop import CallContext
+from flask_solidloop.engine.turn_step import TurnStep
+from flask_solidloop.testing import call, script
+from tests.harness.model import Gate
+from tests.harness.waiting import until
+
+LEASE = 1
+
+
+def test_healthy_steps_outlast_many_leases_with_the_pool_empty_and_a_row_locked(make_site, model):
+    pool = {"pool_size": 2, "max_overflow": 0}
+    site = make_site(lease_seconds=LEASE, reap_interval=None, SQLALCHEMY_ENGINE_OPTIONS=pool)
+    observer = make_site(lease_seconds=LEASE)
+    stream, other_stream, tool = Gate(), Gate(), Gate()
+    observer.runtime.agents = site.runtime.agents
+    site.tools.tool(lambda: tool.wait(), name="act")
+    agent, loops = site.agent(provider=model.provider()), []
+    site.worker()
+    for reply, gate in (
+        ([stream, "Done."], stream),
+        (other_stream, other_stream),
+        (call("act"), tool),
+    ):
+        model.says(reply)
+        loops.append(observer.start(agent))
+        gate.reached()
+    model.says("Done.", "Done.")
+
+    with site.runtime.engine.connect(), site.runtime.engine.connect():
+        loops[1].send("An open request holds this loop's lock.")
+        [(start,)] = observer.sql("SELECT clock_timestamp()")
+
+        def has_outlasted():
+            assert observer.solidloop.reap() == []
+            [(renewed,)] = observer.sql("SELECT seen_at FROM solid_loop.workers")
+            return (renewed - start).total_seconds() > 3 * LEASE
+
+        until(has_outlasted)
+        observer.commit()
+    for gate in stream, other_stream, tool:
+        gate.open()
+    assert [loop.wait(30).output for loop in loops] == ["Done."] * 3
+    assert (len(model.requests), loops[2].tool_calls[0].attempts) == (5, 1)
+
+
+def test_a_lost_lease_cuts_the_stream_off(site, model):
+    silence = Gate()
+    model.says(silence, "Again.")
+    site.worker()
+    loop = site.start(site.agent(provider=model.provider()))
+    silence.reached()
+    until(lambda: site.reap_later() or silence.hung_up.is_set())
+    assert silence.hung_up.wait(30)
+    assert loop.wait(30).output == "Again."
+
+
+@pytest.mark.parametrize("stuck_in", ["the stream", "a middleware"])
+def test_a_turn_past_max_duration_fails_and_its_thread_is_replaced(site, model, stuck_in):
+    never = Gate()
+    slow = site.agent("Slow", provider=model.provider(), max_duration=0.5)
+    if stuck_in == "the stream":
+        model.says(never)
+    else:
+        slow.configure_llm_middlewares = lambda self, stack: stack.use(lambda *_: never.wait())
+    quick = site.agent()
+    script(quick, "Hi.")
+    site.worker(threads=1)
+    loop = site.start(slow).wait(30)
+    assert (loop.status, loop.reason) == ("failed", "max_duration")
+    assert site.start(quick).wait(30).output == "Hi."
+    never.open()
+
+
+def test_a_leaked_lease_is_not_renewed_for_ever(make_site, monkeypatch):
+    site = make_site(lease_seconds=LEASE, reap_interval=0.1)
+    leak, commit = Gate(), TurnStep._commit
+
+    def hang_once(*args):
+        monkeypatch.undo()
+        leak.wait()
+        return commit(*args)
+
+    monkeypatch.setattr(TurnStep, "_commit", hang_once)
+    agent = site.agent(max_duration=property(lambda self: 600 if self.loop.reclaims else 1))
+    script(agent, "Never committed.", "Hi.")
+    worker = site.worker()
+    loop = site.start(agent)
+    assert loop.wait(30).output == "Hi."
+    leak.open()
+    until(lambda: not worker._shift.steps)
+    assert [message.text for message in site.fresh(loop).messages] == ["Hello", "Hi."]
+
+
+@pytest.mark.parametrize("stuck_in", ["Python", "SQL"])
+def test_a_tool_past_its_timeout_gets_an_error_and_loses_its_connection(site, stuck_in):
+    never, after = Gate(), []
+    site.sql("INSERT INTO customer (id) VALUES (1)")
+
+    @site.tools.tool(timeout=1)
+    def hang(ctx: CallContext):
+        site.db.session.execute(sa.text("UPDATE customer SET name = 'undone'"))
+        try:
+            never.wait() if stuck_in == "Python" else site.db.session.execute(
+                sa.text("SELECT pg_sleep(600)")
+            )
+        finally:
+            after.append(ctx.cancelled)
+        site.commit()
+
+    agent = site.agent()
+    script(agent, call("hang"), "Sorry.")
+    worker = site.worker(threads=1)
+    loop = site.start(agent).wait(30)
+    assert site.sql("SELECT name FROM customer FOR UPDATE") == [(None,)]
+    never.open()
+    until(lambda: not worker._shift.steps)
+    [made] = site.fresh(loop).tool_calls
+    assert (loop.output, made.attempts, after) == ("Sorry.", 1, [True])
+    assert made.result.startswith("The call timed out after 1 s.")
+    assert site.sql("SELECT name FROM customer") == [(None,)]
