@@ -21,6 +21,7 @@ class Settings:
     requeue_after: float = 60
     max_reclaims: int = 5
     shutdown_seconds: float = 25
+    max_streams: int = 200
     direct_database_uri: sa.URL | None = field(default=None, repr=False)
     event_retention: float | None = None
     mcp_inbound_session_retention: float | None = None
@@ -37,7 +38,7 @@ class Settings:
             read, wanted = _READERS[name]
             try:
                 values[name] = read(config[key])
-            except (TypeError, ValueError, sa.exc.ArgumentError):
+            except (TypeError, ValueError, OverflowError, sa.exc.ArgumentError):
                 given = "" if name.endswith("uri") else f", not {config[key]!r}"
                 raise ConfigurationError(f"{key} must be {wanted}{given}.") from None
         return cls(**values)
@@ -60,6 +61,10 @@ def _count(value: Any) -> int:
     if not (count := _interval(value)).is_integer():
         raise ValueError
     return int(count)
+
+
+def _whole(value: Any) -> int:
+    return _count(value) if _span(value) else 0
 
 
 def _path(value: Any) -> str:
@@ -89,6 +94,7 @@ _READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "requeue_after": (_interval, _SECONDS),
     "max_reclaims": (_count, "a whole number above zero"),
     "shutdown_seconds": (_span, "a number of seconds or a timedelta"),
+    "max_streams": (_whole, "a whole number, or 0 to have all viewers poll"),
     "direct_database_uri": (_or_none(_database), "a URL such as postgresql+psycopg://host/name"),
     "event_retention": _RETENTION,
     "mcp_inbound_session_retention": _RETENTION,
