@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 import time
 from collections.abc import Iterator
@@ -23,7 +24,9 @@ from flask_solidloop.llm.relay import Listener, Relay
 from flask_solidloop.redaction import Redactor, WireRecord
 
 _MAX_WORDS_CHARS = 2000
-_OVERSIZE_LOG_BYTES = 64 * 2**10
+_FAILURE_LOG_BYTES = 64 * 2**10
+# The last two are what versions of OpenSSL say of a server that speaks plain HTTP.
+_TLS_MISMATCH = re.compile(r"certificate.verify|wrong.version.number|record.layer.failure", re.I)
 _WRONG_SHAPE = (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError)
 
 
@@ -168,8 +171,8 @@ class Exchange:
             error.args = (storable(self._redact.text(str(error))[: 2 * _MAX_WORDS_CHARS]),)
             error.status = self._record.status_code
             self._record.error = str(error)
-            if isinstance(error, ReplyTooLarge):
-                self._record.response = self._record.response[:_OVERSIZE_LOG_BYTES]
+            if isinstance(error, ReplyTooLarge) or (error.status or 0) >= 300:
+                self._record.response = self._record.response[:_FAILURE_LOG_BYTES]
             raise error from None
         except BaseException as error:
             self.close()
@@ -188,7 +191,7 @@ class Exchange:
             words = f"Cannot connect to {url}: {cause}. Check base_url, and that the server runs."
         else:
             words = f"The connection to {url} failed: {str(cause) or type(cause).__name__}"
-        lasting = isinstance(cause, httpx.LocalProtocolError) or any(
-            sign in words for sign in ("CERTIFICATE_VERIFY_FAILED", "WRONG_VERSION_NUMBER")
+        lasting = isinstance(cause, httpx.LocalProtocolError) or (
+            isinstance(cause, httpx.ConnectError) and _TLS_MISMATCH.search(words)
         )
         return ProviderError(words, Fault.PERMANENT if lasting else Fault.TRANSIENT)

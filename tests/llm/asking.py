@@ -10,7 +10,7 @@ from flask_solidloop.llm.chat import ChatMessage, ModelRequest, ToolSpec
 from flask_solidloop.llm.exchange import Exchange
 from flask_solidloop.llm.faults import ProviderError
 from flask_solidloop.llm.provider import Provider
-from flask_solidloop.testing import Script
+from flask_solidloop.testing import Script, run_jobs, skip_time
 
 DIALECTS = ["openai", "openai_responses", "anthropic", "gemini"]
 HISTORY = {
@@ -91,3 +91,16 @@ def call_delta(name=None, arguments=None, **fields):
 
 def refusal(words, status=400, **headers):
     return httpx.Response(status, headers=headers, json={"error": {"message": words}})
+
+
+def through_retries(site, loop):
+    """Runs the loop's jobs, without the waits between them."""
+    while site.fresh(loop).waiting_for == "retry":
+        skip_time(3600)
+        run_jobs()
+    return loop
+
+
+def follow_up(site, loop, content="And then?"):
+    site.commit(loop.send(content))
+    run_jobs()

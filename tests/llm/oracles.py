@@ -40,3 +40,13 @@ def validate(dialect, body):
     for content in rest.pop("contents"):
         types.Content.model_validate_json(json.dumps(content))
     types.GenerateContentConfig.model_validate(rest.pop("generationConfig", {}) | rest)
+
+
+def validate_as_sent(url, body):
+    """Leaves out the keys under which other servers than OpenAI's take reasoning."""
+    endings = {"completions": "openai", "responses": "openai_responses", "messages": "anthropic"}
+    dialect = endings.get(url.path.rpartition("/")[2], "gemini")
+    if dialect == "openai":
+        plain = [{k: v for k, v in m.items() if "reasoning" not in k} for m in body["messages"]]
+        body = body | {"messages": plain}
+    validate(dialect, body)

@@ -7,6 +7,7 @@ import pytest
 from flask_solidloop.llm.arguments import parse_arguments
 from tests.llm import oracles
 from tests.llm.asking import HISTORY, ask, result, sent, turn_of, user
+from tests.llm.bodies import calls_in, results_in
 from tests.llm.recordings import RECORDINGS, needs_recordings, provider_of, signatures_in, walk
 
 pytestmark = needs_recordings
@@ -18,42 +19,6 @@ REASONING_KEYS = {"reasoning", "reasoning_content", "thinking"}
 
 def history_of(recording):
     return recording["request"]["body"][HISTORY[recording["dialect"]]]
-
-
-def calls_in(history):
-    """The id, name and arguments of each call, in any dialect."""
-    for path, item in walk(history):
-        if not isinstance(item, dict) or {"args", "input", "response"} & {*path[1:]}:
-            continue
-        if "function" in item and "tool_calls" in path:
-            item = item["function"] | {"id": item["id"], "type": "function_call"}
-        if item.get("type") == "function_call":
-            arguments = parse_arguments(item["arguments"]) or {}
-            yield item.get("call_id", item.get("id")), item["name"], arguments
-        elif item.get("type") == "tool_use":
-            yield item["id"], item["name"], item["input"]
-        elif call := item.get("functionCall"):
-            yield call.get("id"), call["name"], call.get("args", {})
-
-
-def results_in(history):
-    """The id and the text of each result."""
-    for _, item in walk(history):
-        if not isinstance(item, dict):
-            continue
-        if item.get("role") == "tool":
-            yield item["tool_call_id"], text_in(item["content"])
-        elif item.get("type") == "tool_result":
-            yield item["tool_use_id"], text_in(item["content"])
-        elif item.get("type") == "function_call_output":
-            yield item["call_id"], text_in(item["output"])
-        elif answer := item.get("functionResponse"):
-            yield answer.get("id"), text_in(answer["response"])
-
-
-def text_in(value):
-    leaves = [(path, leaf) for path, leaf in walk(value) if not isinstance(leaf, dict | list)]
-    return "".join(str(leaf) for path, leaf in leaves if path[-1:] not in (("type",), ("name",)))
 
 
 def places_in(history):
