@@ -19,10 +19,16 @@ from flask_solidloop.llm.chat import Call, Reply, Usage
 from flask_solidloop.testing.script_wire import response_to
 
 Answer: TypeAlias = (
-    "str | Call | Sequence[str | Call] | dict[str, Any] | BaseModel | Reply"
-    " | httpx.Response | Exception"
+    str
+    | Call
+    | Sequence[str | Call]
+    | dict[str, Any]
+    | BaseModel
+    | Reply
+    | httpx.Response
+    | Exception
 )
-Scripted: TypeAlias = "Answer | Callable[[dict[str, Any]], Answer]"
+Scripted: TypeAlias = Answer | Callable[[dict[str, Any]], Answer]
 
 
 class UnscriptedRequest(AssertionError):
