@@ -8,7 +8,7 @@ from flask_solidloop.engine.step import Verdict
 from flask_solidloop.engine.tool_run import ToolRun
 from flask_solidloop.errors import ToolError
 from flask_solidloop.mcp.client import Client
-from flask_solidloop.mcp.faults import McpFault
+from flask_solidloop.mcp.faults import McpError, McpFault
 from flask_solidloop.mcp.methods import FAILURES
 from flask_solidloop.mcp.results import result_content
 from flask_solidloop.store.transactions import commit_keeping_rows, commits_as_savepoints
@@ -49,6 +49,8 @@ def tool_execution(run: ToolRun, call_next: Next[ToolRun]) -> None:
     except FAILURES as error:
         # A toolset's own exception is the cause of the error that it answered with.
         step.tool_error = ctx._failure or error
+        if isinstance(error, McpError) and target.server.kind == "in_process" and not ctx._failure:
+            step.tool_error = ToolError(str(error))  # Its `deliver` refused, in words for a caller.
         step.roll_back()
         raise step.tool_error from step.tool_error.__cause__
     finally:

@@ -6,7 +6,7 @@ import inspect
 import re
 from collections.abc import Iterable
 from itertools import islice
-from typing import Any
+from typing import Any, get_args
 
 from jsonschema import Draft202012Validator, SchemaError
 from jsonschema.validators import validator_for
@@ -15,7 +15,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from flask_solidloop.content import Attachment
+from flask_solidloop.content import Document, Image
 from flask_solidloop.errors import ConfigurationError, ToolError
 from flask_solidloop.mcp.protocol import Json
 
@@ -47,8 +47,8 @@ class Untitled(GenerateJsonSchema):
 
 
 def output_of(annotation: Any) -> tuple[TypeAdapter[Any] | None, Json | None]:
-    """The adapter and schema of a return type that describes an object's contents."""
-    if annotation is inspect.Signature.empty or annotation in Attachment.__subclasses__():
+    """The adapter of a return type that names fields, and its schema if that is an object's."""
+    if annotation is inspect.Signature.empty or _has_attachment(annotation):
         return None, None
     try:
         adapter = TypeAdapter(annotation)
@@ -57,8 +57,14 @@ def output_of(annotation: Any) -> tuple[TypeAdapter[Any] | None, Json | None]:
         return None, None
     if "$ref" in schema:  # a recursive model; the protocol wants an object at the root
         schema |= schema["$defs"][schema.pop("$ref").rpartition("/")[2]]
-    described = "properties" in schema or isinstance(schema.get("additionalProperties"), dict)
-    return (adapter, schema) if described else (None, None)
+    if "properties" in schema or isinstance(schema.get("additionalProperties"), dict):
+        return adapter, schema
+    # `list[Order]` must keep a row's other fields back, just as `Order` does.
+    return adapter if "$defs" in schema else None, None
+
+
+def _has_attachment(annotation: Any) -> bool:
+    return annotation in (Image, Document) or any(map(_has_attachment, get_args(annotation)))
 
 
 def checked_schema(schema: Any, owner: str) -> Json:

@@ -97,7 +97,8 @@ class Tool:
             return tool_result(value)
         value = self._output.validate_python(value, from_attributes=True, by_name=True)
         structured = json.loads(self._output.dump_json(value, by_alias=True))
-        return tool_result(structured) | {"structuredContent": structured}
+        result = tool_result(structured)
+        return result | {"structuredContent": structured} if self.output_schema else result
 
 
 def check_options(options: Any, declared: type) -> None:
