@@ -6,6 +6,7 @@ from flask_solidloop.engine.middleware import Stack
 from flask_solidloop.engine.tool_run import ToolRun
 from flask_solidloop.engine.turn import Turn
 from flask_solidloop.engine.turn_layers import parse_xml_tool_calls
+from flask_solidloop.engine.viewer import Update
 from flask_solidloop.errors import (
     ConfigurationError,
     InvalidTransition,
@@ -99,6 +100,7 @@ __all__ = [
     "Toolset",
     "Transport",
     "Turn",
+    "Update",
     "Usage",
     "WaitingFor",
     "bearer_token",

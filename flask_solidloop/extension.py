@@ -1,9 +1,10 @@
 """`SolidLoop`, which wires an app to the engine."""
 
+from collections.abc import Iterable
 from inspect import isclass
 from typing import TypeVar
 
-from flask import Flask
+from flask import Flask, Response
 from flask_sqlalchemy import SQLAlchemy
 
 from flask_solidloop.agent import Agent
@@ -13,9 +14,12 @@ from flask_solidloop.engine import reaper, tool_layers, turn_layers
 from flask_solidloop.engine.agent_settings import check_class
 from flask_solidloop.engine.runtime import AnyAgent, Runtime, current_runtime
 from flask_solidloop.engine.verbs import EngineVerbs
+from flask_solidloop.engine.viewer import topics
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.jobs.messages import ring
 from flask_solidloop.store.autogenerate import hide_from_autogenerate
+from flask_solidloop.store.models import Loop
+from flask_solidloop.web import sse
 
 AgentClass = TypeVar("AgentClass", bound=type[AnyAgent])
 
@@ -66,6 +70,12 @@ class SolidLoop:
         check_class(agent)
         self._agents[agent.name] = agent
         return agent
+
+    def stream_response(
+        self, loop: Loop, *, include: Iterable[str] = ("text", "status")
+    ) -> Response:
+        """`loop.stream()` as server-sent events. Check first that the visitor may see the loop."""
+        return sse.respond(current_runtime(), loop._id, topics(include))
 
     def reap(self) -> list[str]:
         """Repairs what dead workers and lost jobs left behind. Returns a line for each repair."""

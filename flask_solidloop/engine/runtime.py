@@ -27,6 +27,7 @@ from flask_solidloop.store.queue import Queue
 from flask_solidloop.store.verbs import Verbs, extension_state
 
 if TYPE_CHECKING:
+    from flask_solidloop.engine.audience import Audience
     from flask_solidloop.engine.middleware import Stack
     from flask_solidloop.engine.tool_run import ToolRun
     from flask_solidloop.engine.turn import Turn
@@ -69,6 +70,7 @@ class Runtime:
     transports: dict[str, httpx.BaseTransport] = field(default_factory=dict)
     """By agent, in place of its providers' own: see `testing.script`."""
     memories: Memories = field(default_factory=Memories)
+    audiences: dict[int, Audience] = field(default_factory=dict)
     verbs: Verbs = field(init=False)
     _schema_is_ready = False
 

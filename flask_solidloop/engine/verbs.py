@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy.orm.attributes import set_committed_value
 
 from flask_solidloop.content import Content, storable
-from flask_solidloop.engine import controls, decisions, inputs, output, starts, waiting
+from flask_solidloop.engine import controls, decisions, inputs, output, starts, streaming, waiting
 from flask_solidloop.engine.agent_settings import setting
 from flask_solidloop.engine.change import Change
 from flask_solidloop.engine.commit import join
@@ -143,7 +143,7 @@ class EngineVerbs:
         waiting.wait(self._runtime, loop, timeout)
 
     def stream(self, loop: Loop, include: tuple[str, ...]) -> Iterator[Any]:
-        raise NotImplementedError
+        return streaming.stream(self._runtime, loop, include)
 
     def call_tool(self, session: McpSession, name: str, arguments: Json, by: object) -> Json:
         return SessionCalls(self._runtime, session, inputs.person(by)).call_tool(name, arguments)

@@ -13,16 +13,22 @@ from flask_solidloop.store.transactions import has_written, is_passing
 LONGEST_PAUSE = 0.25
 
 
-def wait(runtime: Runtime, loop: Loop, timeout: float | None) -> None:
-    session, loop_id = runtime.db.session(), loop._id
+def end_transaction(runtime: Runtime, loop: Loop, verb: str) -> None:
+    """Before the caller blocks on a loop, which would be for good if it held the loop up."""
+    session = runtime.db.session()
     if held_for(loop) is not None:
-        raise InvalidTransition(f"Loop {loop_id} cannot wait() for itself, or for its family.")
+        raise InvalidTransition(f"Loop {loop._id} cannot {verb}() for itself, or for its family.")
     if has_written(session):
         raise InvalidTransition(
             "The transaction has changes that no worker can see. Call db.session.commit() "
-            "before wait()."
+            f"before {verb}()."
         )
     session.rollback()
+
+
+def wait(runtime: Runtime, loop: Loop, timeout: float | None) -> None:
+    session, loop_id = runtime.db.session(), loop._id
+    end_transaction(runtime, loop, "wait")
     started = time.monotonic()
     for attempt in count():
         if _is_at_rest(runtime, loop_id):

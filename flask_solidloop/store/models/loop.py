@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, Generic, Self, cast
+from typing import TYPE_CHECKING, Any, Generic, Self, cast
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY
@@ -37,6 +37,9 @@ from flask_solidloop.store.models.message import Message
 from flask_solidloop.store.models.tool_call import ToolCall
 from flask_solidloop.store.states import CallStatus, LoopStatus, Reason, WaitingFor
 from flask_solidloop.store.verbs import When, verbs
+
+if TYPE_CHECKING:
+    from flask_solidloop.engine.viewer import Update
 
 Output = TypeVar("Output", default=Any)
 
@@ -201,6 +204,6 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
         verbs().wait(self, timeout)
         return self
 
-    def stream(self, *, include: Iterable[str] = ("text", "status")) -> Iterator[Any]:
-        """Yields live updates. `"reasoning"` and `"tools"` can be included too."""
+    def stream(self, *, include: Iterable[str] = ("text", "status")) -> Iterator[Update]:
+        """Yields live updates until `wait` would return. `"reasoning"` and `"tools"` are opt-in."""
         return verbs().stream(self, (include,) if isinstance(include, str) else tuple(include))

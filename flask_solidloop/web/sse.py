@@ -1,0 +1,78 @@
+"""A loop's updates as server-sent events."""
+
+import json
+import re
+import time
+from collections.abc import Iterator
+from contextlib import closing
+
+from flask import Response, request
+
+from flask_solidloop.engine.audience import Audience
+from flask_solidloop.engine.runtime import Runtime
+from flask_solidloop.engine.streaming import follow, look
+from flask_solidloop.engine.viewer import Update, Viewer
+from flask_solidloop.store.progress import Cursor, Shown
+
+LONGEST_RESPONSE = 25.0
+"""Then the browser asks again. So access is checked again, and a server can shut down in time."""
+
+# How many milliseconds the browser waits before it asks again.
+AT_ONCE, POLLING, AT_REST = 50, 400, 2000
+
+_CURSOR = re.compile(r"\d{1,18}(\.\d{1,18}){2}(\.\d{1,9}\.\d{1,10}){2}", re.ASCII)
+
+
+def respond(
+    runtime: Runtime, loop_id: int, include: frozenset[str], start: Cursor | None = None
+) -> Response:
+    """The body is made outside the request's context, whose session has ended by then."""
+    viewer = Viewer(loop_id, include, _cursor(request.headers.get("Last-Event-ID", "")) or start)
+    body = _body(runtime, viewer, may_stay=bool(request.environ.get("wsgi.multithread")))
+    headers = {"Cache-Control": "no-store, no-transform", "X-Accel-Buffering": "no"}
+    return Response(body, mimetype="text/event-stream", headers=headers)
+
+
+def _body(runtime: Runtime, viewer: Viewer, *, may_stay: bool) -> Iterator[str]:
+    seats, revision = Audience.of(runtime).seats, viewer.cursor.revision
+    if stays := may_stay and seats.acquire(blocking=False):
+        deadline = time.monotonic() + LONGEST_RESPONSE
+        try:
+            with closing(follow(runtime, viewer)) as looks:
+                for updates in looks:
+                    yield _events(viewer, updates)
+                    if time.monotonic() > deadline:
+                        break
+        finally:
+            seats.release()
+    else:
+        yield _events(viewer, look(runtime, viewer))
+
+    if not viewer.is_at_rest:
+        yield f"retry: {AT_ONCE if stays else POLLING}\n\n"
+        return
+    # A browser that only asks whether the loop is still at rest has had its `end`.
+    end = "event: end\ndata: {}\n" if viewer.cursor.revision != revision else ""
+    yield f"retry: {AT_REST}\n{end}id: {_id(viewer.cursor)}\n\n"
+
+
+def _events(viewer: Viewer, updates: Iterator[Update]) -> str:
+    """Never empty: only a write tells the server that the browser has gone."""
+    events = [
+        f"event: {update.event}\ndata: {json.dumps(update.data)}\nid: {_id(viewer.cursor)}\n\n"
+        for update in updates
+    ]
+    return "".join(events) + (":\n\n" if viewer.is_at_rest else f"id: {_id(viewer.cursor)}\n\n")
+
+
+def _id(cursor: Cursor) -> str:
+    texts = (f"{shown.length}.{shown.checksum}" for shown in (cursor.content, cursor.reasoning))
+    return f"{max(cursor.revision, 0)}.{cursor.position}.{cursor.message_id}.{'.'.join(texts)}"
+
+
+def _cursor(event_id: str) -> Cursor | None:
+    """An id that is not ours starts the stream afresh."""
+    if not _CURSOR.fullmatch(event_id):
+        return None
+    revision, position, message_id, *texts = map(int, event_id.split("."))
+    return Cursor(revision, position, message_id, Shown(*texts[:2]), Shown(*texts[2:]))
