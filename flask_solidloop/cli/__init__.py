@@ -9,6 +9,7 @@ from flask.cli import AppGroup
 
 from flask_solidloop.cli.install import install
 from flask_solidloop.cli.reap import reap
+from flask_solidloop.cli.run import run
 from flask_solidloop.cli.upgrade import upgrade
 from flask_solidloop.cli.verify_reasoning import verify_reasoning
 from flask_solidloop.cli.worker import worker
@@ -31,6 +32,6 @@ class _Commands(AppGroup):
 
 commands = _Commands(
     "solidloop",
-    [upgrade, install, worker, reap, verify_reasoning],
+    [upgrade, install, worker, run, reap, verify_reasoning],
     help="Run and look after durable agents.",
 )

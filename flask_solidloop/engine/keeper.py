@@ -24,7 +24,14 @@ RENEWALS_PER_LEASE = 5
 class Keeper:
     """It has a connection of its own and locks no loop, so no caller can make it wait."""
 
-    def __init__(self, shift: Shift, threads: int, on_stuck: Callable[[Thread], None]) -> None:
+    def __init__(
+        self,
+        shift: Shift,
+        threads: int,
+        on_stuck: Callable[[Thread], None],
+        *,
+        serves_queues: bool = True,
+    ) -> None:
         self.id = uuid4()
         self.troubled_at = float("-inf")
         """When the database last failed it."""
@@ -37,7 +44,7 @@ class Keeper:
             "id": self.id,
             "hostname": socket.gethostname(),
             "pid": os.getpid(),
-            "queues": sorted(queue.value for queue in shift.queues),
+            "queues": sorted(queue.value for queue in shift.queues if serves_queues),
             "threads": threads,
         }
 

@@ -1,0 +1,129 @@
+"""`flask solidloop run`."""
+
+import getpass
+import json
+import sys
+from contextlib import suppress
+
+import click
+import sqlalchemy as sa
+from flask.cli import with_appcontext
+
+from flask_solidloop.cli.terminal import Terminal
+from flask_solidloop.engine.runtime import Runtime, current_runtime
+from flask_solidloop.engine.streaming import follow
+from flask_solidloop.engine.viewer import Viewer
+from flask_solidloop.errors import InvalidTransition, did_you_mean
+from flask_solidloop.jobs.solo import Solo
+from flask_solidloop.store import typed_subjects
+from flask_solidloop.store.models import Loop
+from flask_solidloop.store.states import LoopStatus
+
+COMPLETED, FAILED, UNFINISHED, INTERRUPTED = 0, 1, 3, 130
+
+
+@click.command()
+@click.argument("agent")
+@click.argument("prompt")
+@click.option("--subject", metavar="TABLE:KEY", help="The row that it is about, as customer:42.")
+@click.option("--reasoning", is_flag=True, help="Show the model's reasoning too.")
+@with_appcontext
+def run(agent: str, prompt: str, subject: str | None, reasoning: bool) -> None:
+    """Run AGENT on PROMPT (- reads stdin) and show it as it happens. It needs no worker.
+
+    It exits with 0 if the loop completed, 1 if it failed or was stopped, and 3 if it paused or
+    waits for a person. Ctrl-C pauses the loop.
+    """
+    runtime, terminal = current_runtime(), Terminal()
+    loop = _start(runtime, agent, sys.stdin.read() if prompt == "-" else prompt, subject)
+    include = frozenset(["text", "status", "tools"] + ["reasoning"] * reasoning)
+    viewer, solo = Viewer(loop._id, include), Solo(runtime, loop._id)
+    terminal.note(f"Loop {loop._id}")
+    solo.start()
+    try:
+        _watch(runtime, viewer, terminal)
+        while sys.stdin.isatty() and _ask_for_approval(runtime, loop._id, terminal):
+            _watch(runtime, viewer, terminal)
+        solo.finish()
+        status = _report(runtime, loop._id, terminal)
+    except (KeyboardInterrupt, click.Abort):
+        status = INTERRUPTED
+        with suppress(KeyboardInterrupt):
+            _pause(runtime, loop, terminal)
+            solo.finish()
+    finally:
+        solo.stop()
+    sys.exit(status)
+
+
+def _start(runtime: Runtime, name: str, prompt: str, subject: str | None) -> Loop:
+    agents = {known.lower(): agent for known, agent in runtime.agents.items()} | runtime.agents
+    agent = agents.get(name) or agents.get(name.strip().lower())
+    if agent is None:
+        raise click.UsageError(f"There is no agent {name!r}. {did_you_mean(name, runtime.agents)}")
+    try:
+        about = typed_subjects.find(runtime.db, subject) if subject else None
+        loop = agent.start(prompt, subject=about)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    runtime.db.session.commit()
+    return loop
+
+
+def _watch(runtime: Runtime, viewer: Viewer, terminal: Terminal) -> None:
+    runtime.db.session.rollback()
+    for updates in follow(runtime, viewer):
+        for update in updates:
+            terminal.show(update)
+    terminal.end_line()
+
+
+def _ask_for_approval(runtime: Runtime, loop_id: int, terminal: Terminal) -> bool:
+    """Returns whether a call was waiting."""
+    session, loop = runtime.db.session, _read(runtime, loop_id)
+    if not loop or not loop.status.is_live or not (waiting := loop.pending_approvals):
+        return False
+    call, by = waiting[0], f"{getpass.getuser()} (terminal)"
+    arguments = json.dumps(call.arguments, indent=2, ensure_ascii=False)
+    terminal.note(f"{call.name} needs approval: {arguments}", "yellow")
+    session.rollback()  # A person may take long.
+    is_approved = click.confirm("Approve it?", default=None, err=True)
+    try:
+        call.approve(by=by) if is_approved else call.reject("", by=by)
+        session.commit()
+    except InvalidTransition as error:
+        terminal.note(str(error), "yellow")
+    return True
+
+
+def _pause(runtime: Runtime, loop: Loop, terminal: Terminal) -> None:
+    runtime.db.session.rollback()
+    with suppress(InvalidTransition):  # It has just ended.
+        loop.pause()
+        runtime.db.session.commit()
+        terminal.note(f"Loop {loop._id} is paused. Running tools finish, unless you press Ctrl-C.")
+
+
+def _report(runtime: Runtime, loop_id: int, terminal: Terminal) -> int:
+    loop = _read(runtime, loop_id)
+    if loop is None:
+        terminal.note(f"Loop {loop_id} was deleted.", "red")
+        return FAILED
+    cost = "" if loop.cost is None else f", ${loop.cost:.4f}"
+    spent = f"{loop.steps} turn{'s' * (loop.steps != 1)}, {loop.tokens_total:,} tokens{cost}"
+    if loop.status is LoopStatus.COMPLETED:
+        terminal.note(f"Completed: {spent}.")
+        return COMPLETED
+    detail = loop.reason or (loop.waiting_for and f"for {loop.waiting_for}")
+    how = f"{loop.status.capitalize()}{f' ({detail})' if detail else ''}: {spent}."
+    if loop.status.has_ended:
+        terminal.note(f"{how}\n{loop.error or ''}".strip(), "red")
+        return FAILED
+    advice = f"Loop {loop_id} can be continued in the admin, with a worker running."
+    terminal.note("\n".join(filter(None, [how, loop.error, advice])), "yellow")
+    return UNFINISHED
+
+
+def _read(runtime: Runtime, loop_id: int) -> Loop | None:
+    runtime.db.session.rollback()
+    return runtime.db.session.scalar(sa.select(Loop).filter_by(id=loop_id))

@@ -1,0 +1,140 @@
+import os
+import pty
+import signal
+import subprocess
+import sys
+
+import pytest
+import sqlalchemy as sa
+
+from flask_solidloop import Loop, ToolError
+from flask_solidloop.jobs import solo
+from flask_solidloop.testing import call, script
+from tests.harness.model import Gate
+from tests.harness.processes import ROOT, Workers
+from tests.harness.waiting import until
+
+
+def run(site, *arguments, **options):
+    site.db.session.rollback()
+    runner = site.app.test_cli_runner()
+    return runner.invoke(args=["solidloop", "run", *arguments], catch_exceptions=False, **options)
+
+
+def newest(site):
+    return site.fresh(site.db.session).scalar(sa.select(Loop).order_by(Loop.id.desc()))
+
+
+def test_it_runs_with_no_worker_and_leaves_other_loops_alone(site):
+    @site.tools.tool
+    def find_order(number: int) -> str:
+        if number == 2:
+            raise ToolError("No such order.")
+        return "Shipped."
+
+    checker = site.agent("Checker")
+    agent = site.agent(
+        mcps=[site.tools, checker.as_tool("Check.")], on_finished=lambda self: site.note("told")
+    )
+    other = site.start(agent)
+    calls = [call("find_order", number=1), call("find_order", number=2), call("checker", task="Go")]
+    with script(agent, calls, "It has shipped."), script(checker, "Checked."):
+        result = run(site, "support", "Where is it?")
+
+    assert (result.exit_code, result.stdout) == (0, "It has shipped.\n")
+    for line in (
+        '→ find_order {"number": 1}',
+        "← find_order: Shipped.",
+        "← find_order failed: No such order.",
+        "← checker: Checked.",
+        "Completed: 2 turns",
+    ):
+        assert line in result.stderr
+    assert site.notes() == ["told"]
+    assert site.fresh(other).status == "queued"
+    assert [job.loop_id for job in site.jobs()] == [other.id]
+    assert site.sql("SELECT * FROM solid_loop.workers") == []
+
+
+def test_it_shows_a_run_that_a_worker_took(site, monkeypatch):
+    monkeypatch.setattr(solo, "THREADS", 0)
+    agent = site.agent()
+    site.worker()
+    with script(agent, "From the worker."):
+        result = run(site, "Support", "-", input="Read\nthis.")
+    assert (result.exit_code, result.stdout) == (0, "From the worker.\n")
+    assert newest(site).messages[0].text == "Read\nthis."
+
+
+def test_a_failure_a_pause_and_an_approval_say_why(site):
+    site.tools.tool(lambda: "", name="refund", requires_approval=True)
+    site.tools.tool(lambda: "", name="look")
+    agent = site.agent(max_steps=1)
+    site.agent("Broken", system_prompt=property(lambda self: 1 / 0))
+    with script(agent, call("look"), call("refund")):
+        results = [run(site, name, "Hi") for name in ("Support", "Support", "Broken")]
+    assert [result.exit_code for result in results] == [3, 3, 1]
+    assert "Paused (max_steps)" in results[0].stderr
+    assert "Waiting (for approval)" in results[1].stderr
+    assert "ZeroDivisionError" in results[2].stderr
+
+
+@pytest.mark.parametrize("typed", ["customer:1", " Customer 1 ", "CUSTOMER #1", "customer: 1"])
+def test_the_subject_is_a_row(site, typed):
+    customer, agent = site.add(site.Customer(name="A")), site.agent()
+    with script(agent, "Hello."):
+        assert run(site, "Support", "Hi", "--subject", typed).exit_code == 0
+    assert newest(site).subject == customer
+
+
+@pytest.mark.parametrize(
+    ("arguments", "told"),
+    [
+        (["Suport", "Hi"], "Did you mean 'Support'"),
+        (["Support", " "], "The message is empty"),
+        (["Support", "Hi", "--subject=42"], "such as customer:42"),
+        (["Support", "Hi", "--subject=customers:1"], "Did you mean 'customer'"),
+        (["Support", "Hi", "--subject=customer:x"], "has no row with the key 'x'"),
+        (["Support", "Hi", f"--subject=customer:{10**30}"], "has no row"),
+    ],
+)
+def test_mistakes_start_nothing(site, arguments, told):
+    site.agent()
+    result = run(site, *arguments)
+    assert (result.exit_code, newest(site)) == (2, None)
+    assert told in result.stderr
+
+
+def test_in_a_terminal_it_is_live_harmless_asks_and_pauses(site, model, tmp_path):
+    gate, last = Gate(), Gate()
+    escapes = "\x1b]0;owned\x07\x9b2J\r\u202e"
+    model.says(
+        [f"Partial{escapes}", gate, call("refund", number=1, note=escapes)], ["Refunded", last]
+    )
+    env = Workers("tests.live.shop", site.url, tmp_path, MODEL_URL=model.url).env
+    command = [sys.executable, "-m", "flask", "--app", "tests.live.shop", "solidloop", "run"]
+    ours, theirs = pty.openpty()
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
+    process = subprocess.Popen([*command, "Support", "Hi"], cwd=ROOT, env=env, **streams)
+    site.callback(os.close, ours), site.callback(os.close, theirs)
+    site.callback(process.wait), site.callback(process.kill)
+    screen = bytearray()
+
+    def expect(text):
+        while text.encode() not in screen:
+            screen.extend(os.read(ours, 4096))
+
+    expect(r"Partial\x1b]0;owned\x07\x9b2J\u202e")
+    gate.open()
+    expect("Approve it?")
+    os.write(ours, b"y\n")
+    expect("Refunded")
+    process.send_signal(signal.SIGINT)
+    expect("is paused")
+
+    assert process.wait(30) == 130
+    assert not any(code in screen.decode() for code in ("\x1b]", "\x07", "\x9b", "\u202e"))
+    until(last.hung_up.is_set)
+    loop = newest(site)
+    assert (loop.status, loop.tool_calls[0].status) == ("paused", "completed")
+    assert loop.tool_calls[0].decided_by.endswith("(terminal)")
