@@ -4,6 +4,7 @@ import pytest
 import sqlalchemy as sa
 
 from flask_solidloop import CallContext, Loop
+from flask_solidloop.engine.draft import Draft
 from flask_solidloop.engine.tool_step import ToolStep
 from flask_solidloop.testing import call, run_jobs, script, skip_time
 from tests.harness.model import Gate
@@ -25,15 +26,14 @@ def test_death_after_the_claim(site):
 
 
 def test_death_in_mid_stream_keeps_the_partial_text_out_of_every_prompt(site, model, monkeypatch):
-    shown = Gate()
+    shown, write = Gate(), Draft.write
+    monkeypatch.setattr(Draft, "write", lambda *args: (die if " thought" in args else write)(*args))
     model.says(["Half a", shown, " thought"], "Whole.")
     worker = site.worker()
     loop = site.start(site.agent(provider=model.provider()))
     site.until(lambda: site.sql("SELECT text FROM solid_loop.live_text"))
-    with monkeypatch.context() as patch:
-        patch.setattr("flask_solidloop.engine.draft.Draft.write", die)
-        shown.open()
-        site.until(lambda: not worker._shift.steps)
+    shown.open()
+    site.until(lambda: not worker._shift.steps)
     site.until(lambda: site.reap_later() or loop.status == "completed")
 
     assert loop.wait(30).output == "Whole."

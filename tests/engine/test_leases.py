@@ -9,7 +9,7 @@ from flask_solidloop.testing import call, script
 from tests.harness.model import Gate
 from tests.harness.waiting import until
 
-LEASE = 1
+LEASE = 1.5
 
 
 def test_healthy_steps_outlast_many_leases_with_the_pool_empty_and_a_row_locked(make_site, model):

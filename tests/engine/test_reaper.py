@@ -85,7 +85,8 @@ def test_workers_get_a_lease_to_come_back_after_a_restart(make_site):
     site = make_site(lease_seconds=86_400)
     site.start(site.agent())
     site.claim()
-    site.sql("""INSERT INTO solid_loop.workers (id, hostname, pid, queues, threads, held, alive_until)
+    site.sql("""INSERT INTO solid_loop.workers
+                    (id, hostname, pid, queues, threads, held, alive_until)
                 VALUES (gen_random_uuid(), 'web-1', 1, '{}', 1, '{}', now())""")
     skip_time(2 * 86_400)
     assert site.solidloop.reap() == []
