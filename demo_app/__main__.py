@@ -1,5 +1,6 @@
 """Starts PostgreSQL, a worker and the web server, holds a first conversation, and waits."""
 
+import json
 import logging
 import os
 import signal
@@ -87,7 +88,7 @@ def show(loop: Loop) -> None:
         if message.role != "tool" and message.content:
             click.echo(f"{message.role:>9}  {message.content}")
         for call in message.tool_calls:
-            click.secho(f"{'calls':>9}  {call.name} {call.arguments}", dim=True)
+            click.secho(f"{'calls':>9}  {call.name} {json.dumps(call.arguments)}", dim=True)
     if loop.pending_approvals:
         click.echo("\nThat refund is over $50, so it waits for your approval in the admin.")
     elif loop.status != "completed":

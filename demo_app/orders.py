@@ -36,13 +36,13 @@ class OrderView(BaseModel):
     late: bool
 
 
-@orders.tool
+@orders.tool(read_only=True)
 def list_orders(ctx: CallContext) -> dict[str, list[int]]:
     """List the numbers of the customer's orders."""
     return {"orders": [order.number for order in db.session.scalars(visible_orders(ctx))]}
 
 
-@orders.tool
+@orders.tool(read_only=True)
 def find_order(number: Number, ctx: CallContext) -> OrderView:
     """Look an order up by its number."""
     return OrderView.model_validate(load(number, ctx))

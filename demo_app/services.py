@@ -59,15 +59,21 @@ def serve(app: Flask, port: int) -> Iterator[str]:
         server.shutdown()
 
 
-def worker() -> subprocess.Popen[bytes]:
+@contextmanager
+def worker() -> Iterator[subprocess.Popen[bytes]]:
     """Runs `flask solidloop worker` until its `with` block ends, or this process does."""
     command = [sys.executable, "-m", "flask", "--app", "demo_app", "solidloop", "worker"]
-    return subprocess.Popen(
+    process = subprocess.Popen(
         ["/bin/sh", "-c", UNTIL_STDIN_CLOSES, "worker", *command],
         cwd=Path(__file__).parents[1],
         stdin=subprocess.PIPE,
         start_new_session=True,
     )
+    try:
+        yield process
+    finally:
+        # Popen's own `with` does not wait after Ctrl-C, and the database must outlast the worker.
+        process.communicate()
 
 
 def secret(path: Path) -> str:

@@ -1,8 +1,10 @@
 """The customer's pages: their orders, a chat with the support agent, and a review."""
 
+from typing import Any
+
 from flask import Blueprint, abort, g, redirect, render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
-from sqlalchemy import select
+from sqlalchemy import Select, select
 
 from demo_app.agents import AccountReview, Support
 from demo_app.extensions import db, solidloop
@@ -35,8 +37,7 @@ def sign_in() -> ResponseReturnValue:
 
 @pages.get("/")
 def account() -> ResponseReturnValue:
-    loops = Loop.for_subject(g.customer).where(Loop.parent_id.is_(None))
-    latest = loops.order_by(None).order_by(Loop.id.desc()).limit(20)
+    latest = own_loops().limit(20)
     return render_template("account.html", chats=db.session.scalars(latest).all())
 
 
@@ -58,7 +59,7 @@ def review() -> ResponseReturnValue:
 @pages.get("/chats/<int(max=999999999):loop_id>")
 def chat(loop_id: int) -> ResponseReturnValue:
     loop = own_loop(loop_id)
-    return render_template("chat.html", chat=loop, is_review=loop.agent_name == AccountReview.name)
+    return render_template("review.html" if is_review(loop) else "chat.html", chat=loop)
 
 
 @pages.post("/chats/<int(max=999999999):loop_id>")
@@ -73,11 +74,23 @@ def reply(loop_id: int) -> ResponseReturnValue:
 
 @pages.get("/chats/<int(max=999999999):loop_id>/stream")
 def stream(loop_id: int) -> ResponseReturnValue:
-    return solidloop.stream_response(own_loop(loop_id))
+    loop = own_loop(loop_id)
+    # A review's text is JSON, which is not for a customer's eyes.
+    include = ["status"] if is_review(loop) else ["status", "text", "user"]
+    return solidloop.stream_response(loop, include=include)
+
+
+def is_review(loop: Loop) -> bool:
+    return loop.agent == AccountReview.name
+
+
+def own_loops() -> Select[Any]:
+    """The customer's conversations, the newest first, without the children that they started."""
+    return Loop.for_subject(g.customer).where(Loop.parent_id.is_(None))
 
 
 def own_loop(loop_id: int) -> Loop:
-    loop: Loop = db.one_or_404(Loop.for_subject(g.customer).where(Loop.id == loop_id))
+    loop: Loop = db.one_or_404(own_loops().where(Loop.id == loop_id))
     return loop
 
 
