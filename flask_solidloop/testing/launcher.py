@@ -121,7 +121,12 @@ class LocalPostgres:
         if os.geteuid() == 0:
             self._hand_to_nobody()
         if version is None:
-            self._initdb()
+            try:
+                self._initdb()
+            except KeyboardInterrupt:
+                # The folder was empty, and half of a cluster would never start.
+                shutil.rmtree(self._data, ignore_errors=True)
+                raise
 
     def _hand_to_nobody(self) -> None:
         """Gives `nobody` the data and the programs, without opening a folder such as /root."""

@@ -72,6 +72,17 @@ def test_a_folder_with_other_files_is_refused_and_left_as_it_was(tmp_path):
     assert tmp_path.owner() == owner
 
 
+def test_ctrl_c_during_the_first_start_leaves_no_half_made_data(tmp_path, monkeypatch):
+    def interrupted(*command, **options):
+        (tmp_path / "data/PG_VERSION").write_text("15")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(subprocess, "run", interrupted)
+    with pytest.raises(KeyboardInterrupt), LocalPostgres(tmp_path / "data", binaries=tmp_path):
+        pass
+    assert not (tmp_path / "data").exists()
+
+
 def test_missing_programs_are_named(tmp_path):
     with pytest.raises(ConfigurationError, match="initdb"), LocalPostgres(binaries=tmp_path):
         pass
