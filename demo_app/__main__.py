@@ -58,6 +58,7 @@ def run(running: ExitStack, port: int, data: Path) -> None:
         customer = seed()
         site = running.enter_context(services.serve(app, port=port))
         worker = running.enter_context(services.worker())
+        click.echo("Holding a first conversation…")
         show(first_conversation(customer))
 
     click.echo(f"\nShop   {site}/")
@@ -73,6 +74,8 @@ def run(running: ExitStack, port: int, data: Path) -> None:
 def first_conversation(customer: Customer) -> Loop:
     """The keys make this happen once: after a restart it finds the same conversation."""
     loop = Support.start(OPENING, subject=customer, title=OPENING, key="first")
+    if loop.status == "failed":  # Perhaps on a wrong key, which has been mended since.
+        loop.resume()
     db.session.commit()
     with suppress(TimeoutError):
         if loop.wait(timeout=60).status == "completed":
