@@ -48,7 +48,7 @@ class ModelRequest:
     system: str | None = None
     messages: list[ChatMessage] = field(default_factory=list)
     tools: list[ToolSpec] = field(default_factory=list)
-    params: dict[str, Any] = field(default_factory=dict)
+    params: dict[str, Any] = field(default_factory=dict, repr=False)
     """Passed through to the body. The engine starts it as a copy of the provider's."""
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     """Sent with the request. The engine starts it as a copy of the provider's."""

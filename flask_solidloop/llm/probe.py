@@ -38,6 +38,8 @@ class Probe:
     def __init__(self, provider: Provider, transport: httpx.BaseTransport | None = None) -> None:
         self._provider = provider
         self._transport = transport
+        self._refusal = ""
+        """The words of the last refusal that a retry got past."""
         self.turn = self._ask([ChatMessage("user", _TASK)], None)
         self.is_signed = _SIGNED.search(json.dumps(self.turn.native)) is not None
 
@@ -58,7 +60,7 @@ class Probe:
             return Finding(False, f"The provider refused it. {error}")
         if not reply.meta["reasoning_carried"]["messages"]:
             if self.turn.reasoning or self.is_signed:
-                return Finding(False, "None was sent: it has no way to go, or it was refused.")
+                return Finding(False, f"None was sent. {self._refusal}".strip())
             return Finding(None, "The model did not reason. Turn that on in the provider's params.")
         if word in f"{reply.content} {reply.reasoning}".lower():
             return Finding(True, f"The model repeated {word!r}, planted in its earlier reasoning.")
@@ -99,7 +101,7 @@ class Probe:
         ]
 
     def _ask(self, messages: list[ChatMessage], strategies: list[str] | None) -> Reply:
-        provider = self._provider
+        provider, self._refusal = self._provider, ""
         request = ModelRequest(
             messages=messages,
             tools=[_TOOL],
@@ -115,4 +117,5 @@ class Probe:
             except ProviderError as error:
                 if error.quirk is None:
                     raise
+                self._refusal = f"The first try was refused. {error}"
                 request = replace(request, quirks=request.quirks | {error.quirk})

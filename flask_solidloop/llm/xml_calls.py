@@ -24,10 +24,11 @@ _CALL_OR_QUOTE = re.compile(
 _JSON_NAME = re.compile(r'"name"\s*:\s*"([^"]*)"')
 _TAGGED_NAME = re.compile(r"(?:<function=)?([^<>\s]*)")
 _TAGGED_ARGUMENT = re.compile(
-    r"<parameter=([^<>]+)>\n?(.*?)(?:\n?</parameter>|\Z)"
+    r"<parameter=([^<>]+)>(?:\r?\n)?(.*?)(?:(?:\r?\n)?</parameter>|\Z)"
     r"|<arg_key>([^<>]+)</arg_key>\s*<arg_value>(.*?)(?:</arg_value>|\Z)",
     re.S,
 )
+_ARGUMENT_ENDS = ("</parameter>", "</arg_value>")
 _DECODER = json.JSONDecoder(strict=False)
 
 
@@ -82,9 +83,12 @@ def _tagged_call(text: str, start: int, schemas: dict[str, Any]) -> tuple[str, s
     name = match[1] if (match := _TAGGED_NAME.match(body)) else ""
     if not (text.endswith(_CLOSE, start, end) or body.rstrip().endswith("</function>")):
         return name, "", end
+    found = [each for each in _TAGGED_ARGUMENT.finditer(body) if each[0].endswith(_ARGUMENT_ENDS)]
+    if len(found) != body.count("<parameter=") + body.count("<arg_key>"):
+        return name, "", end  # A value with no end of its own may be only a part of itself.
     properties = schemas.get(name, {}).get("properties", {})
     arguments = {}
-    for qwen_key, qwen_value, glm_key, glm_value in _TAGGED_ARGUMENT.findall(body):
+    for qwen_key, qwen_value, glm_key, glm_value in (each.groups("") for each in found):
         key = (qwen_key or glm_key).strip()
         arguments[key] = _typed(qwen_value or glm_value, properties.get(key))
     return name, tidy_arguments(as_text(arguments), cut_off=False), end

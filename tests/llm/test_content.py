@@ -1,0 +1,116 @@
+"""Images, documents and typed answers, in each dialect."""
+
+import random
+from typing import Literal
+
+import pytest
+from pydantic import BaseModel, Field
+
+from flask_solidloop import Document, Image, Provider
+from flask_solidloop.testing import call
+from tests.llm.asking import each_dialect, follow_up, refusal, sent, user
+from tests.llm.bodies import texts_in
+from tests.llm.recordings import walk
+
+chance = random.Random(1)
+PHOTO, CHART = (Image(chance.randbytes(30_000), "image/png") for _ in range(2))
+INVOICE = Document(chance.randbytes(30_000), name="invoice.pdf")
+
+
+@each_dialect
+def test_attachments_reach_the_model_and_are_stored_once(site, scripted_agent, dialect):
+    @site.tools.tool
+    def plot() -> list:
+        return ["Sales:", CHART]
+
+    agent, model = scripted_agent(dialect, [call("plot"), call("echo")], "Up.", "The same.")
+    loop = site.run(agent, ["Compare.", PHOTO, INVOICE])
+    follow_up(site, loop, ["And this?", PHOTO])
+
+    assert loop.messages[0].content == ["Compare.", PHOTO, INVOICE]
+    assert loop.tool_calls[0].result == ["Sales:", CHART]
+    last = model.http_requests[-1].content.decode()
+    assert [last.count(part.base64) for part in (PHOTO, CHART, INVOICE)] == [2, 1, 1]
+    assert [event.request for event in loop.events if event.kind == "model"][-1] == last
+    assert site.sql("SELECT length(data) FROM solid_loop.attachments") == [(30_000,)] * 3
+    for table in "messages", "tool_calls", "events":
+        [(longest,)] = site.sql(f"SELECT max(length(t::text)) FROM solid_loop.{table} t")
+        assert longest < 30_000, table
+
+
+@each_dialect
+def test_a_text_file_goes_as_text(dialect):
+    notes = Document("\ufeffa,b\nü,2".encode(), "text/csv; charset=utf-8", name="a.csv")
+    body = sent(Provider("m", dialect=dialect), user([notes]))
+    assert '<document name="a.csv">\na,b\nü,2\n</document>' in texts_in(body)
+
+
+class Line(BaseModel):
+    kind: Literal["refund"]
+    minimum: int = Field(ge=1, description="Items.")
+
+
+class Claim(BaseModel):
+    lines: list[Line] = Field(min_length=1, max_length=9)
+    note: str | None = None
+
+
+CLAIM = Claim(lines=[Line(kind="refund", minimum=2)])
+SCHEMA_AT = {
+    "openai": ("response_format", "json_schema", "schema"),
+    "openai_responses": ("text", "format", "schema"),
+    "anthropic": ("output_config", "format", "schema"),
+    "gemini": ("generationConfig", "responseJsonSchema"),
+}
+
+
+def schema_in(body, dialect):
+    return dict(walk(body)).get(SCHEMA_AT[dialect])
+
+
+def is_instructed(body):
+    return any("only JSON that fits this schema" in text for text in texts_in(body))
+
+
+@each_dialect
+def test_an_output_type_becomes_the_providers_structured_output(site, scripted_agent, dialect):
+    agent, model = scripted_agent(dialect, call("echo"), CLAIM, output_type=Claim)
+    assert site.run(agent).output == CLAIM
+    for body in model.requests:
+        assert list(schema_in(body, dialect)["properties"]) == ["lines", "note"]
+        assert not is_instructed(body)
+
+
+def test_anthropic_is_told_in_words_what_its_schemas_cannot_say():
+    from anthropic import transform_schema
+
+    body = sent(Provider("m", dialect="anthropic"), output_schema=Claim.model_json_schema())
+    ours = schema_in(body, "anthropic")
+
+    assert {path for path, _ in walk(ours) if path[-1:] != ("type",)} == {
+        path for path, _ in walk(transform_schema(Claim)) if path[-1:] != ("type",)
+    }
+    assert ours["$defs"]["Line"]["properties"]["minimum"]["description"] == 'Items. {"minimum": 1}'
+
+
+@pytest.mark.parametrize(
+    ("dialect", "words"),
+    [
+        ("anthropic", "output_config.format.schema: 'additionalProperties: object' is unsupported"),
+        ("gemini", "Function calling with a response mime type: 'application/json' is unsupported"),
+    ],
+)
+def test_a_schema_that_is_refused_moves_to_the_system_prompt(site, scripted_agent, dialect, words):
+    agent, model = scripted_agent(dialect, refusal(words), CLAIM, output_type=Claim)
+    assert site.run(agent).output == CLAIM
+    assert schema_in(model.requests[1], dialect) is None
+    assert is_instructed(model.requests[1])
+
+
+def test_a_local_server_is_not_given_a_grammar_that_would_keep_it_from_tools(site, scripted_agent):
+    provider = Provider("m", base_url="http://local.test")
+    agent, model = scripted_agent("openai", CLAIM, output_type=Claim, provider=provider)
+    assert site.run(agent).output == CLAIM
+    assert schema_in(model.requests[0], "openai") is None
+    assert is_instructed(model.requests[0])
+    assert schema_in(sent(provider, output_schema=Claim.model_json_schema()), "openai")
