@@ -34,13 +34,16 @@ def brief(step: TurnStep) -> None:
     has_hook = bool(servers) and agent._overrides("on_mcp_session")
     prompt = None if has_hook else setting(agent, "system_prompt")
 
-    found = []
+    # A session that has been used may hold state on its server, such as a browser or a login.
+    was_used = servers and (has_hook or step.loop.steps)
+    earlier = sessions.read(step.session.connection(), step.loop.id) if was_used else []
+    found, known = [], {session.name: session.state for session in earlier}
     for server in servers.values():
         commit_keeping_rows(step.session)
-        client = Client(server, ctx, step.mcp_log.of(server.name))
+        client = Client(server, ctx, step.mcp_log.of(server.name), known.get(server.name))
         with ctx.raising_outages():
-            state = client.connect()
-            found.append((server, server.offer(client.list_tools()), client.state or state))
+            state, listed = client.connect()
+        found.append((server, server.offer(listed), state))
     check_names((server.name, tools) for server, tools, _ in found)
 
     with _fenced(step) as (change, loop):

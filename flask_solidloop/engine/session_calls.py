@@ -1,6 +1,6 @@
 """The host's own requests to a loop's MCP server, in the host's transaction."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from flask_solidloop.agent import Delegation
@@ -23,7 +23,11 @@ from flask_solidloop.store.verbs import Json
 
 
 class SessionCalls:
-    def __init__(self, runtime: Runtime, session: McpSession, by: str | None) -> None:
+    """`changing` tells the workers, and locks the loop, which goes before its sessions."""
+
+    def __init__(
+        self, runtime: Runtime, session: McpSession, by: str | None, changing: Callable[[], None]
+    ) -> None:
         agent = runtime.agent_of(session.loop)
         if subject_is_gone(agent):
             raise InvalidTransition(SUBJECT_IS_GONE)
@@ -34,7 +38,7 @@ class SessionCalls:
         self._loop_id, self._server = session.loop_id, servers[session.name]
         self._all = sessions.read(self._db.connection(), session.loop_id)
         self._row = next(row for row in self._all if row.id == session.id)
-        self._ctx, self._by = LoopContext(agent), by
+        self._ctx, self._by, self._changing = LoopContext(agent), by, changing
 
     def call_tool(self, name: str, arguments: Json) -> Json:
         """It goes by the model's name for it, or by the server's."""
@@ -53,6 +57,7 @@ class SessionCalls:
             offered = self._server.offer(client.list_tools())
         check_names((row.name, offered if row is self._row else row.tools) for row in self._all)
         state, server = client.state or self._row.state, self._server
+        self._changing()
         sessions.save(
             self._db.connection(), self._loop_id, server.name, server.kind, state, offered
         )
@@ -72,6 +77,7 @@ class SessionCalls:
             (savepoint.commit if has_answered else savepoint.rollback)()
             log.write(self._db.connection())
             if client.state and client.state != self._row.state:
+                self._changing()
                 sessions.save_state(self._db.connection(), self._row.id, client.state)
             expire_ours(self._db)
 

@@ -146,19 +146,24 @@ class EngineVerbs:
         return streaming.stream(self._runtime, loop, include)
 
     def call_tool(self, session: McpSession, name: str, arguments: Json, by: object) -> Json:
-        return SessionCalls(self._runtime, session, inputs.person(by)).call_tool(name, arguments)
+        return self._calls(session, by).call_tool(name, arguments)
 
     def get_prompt(self, session: McpSession, name: str, arguments: Json, by: object) -> Json:
-        with SessionCalls(self._runtime, session, inputs.person(by)).client() as client:
+        with self._calls(session, by).client() as client:
             return client.get_prompt(name, arguments)
 
     def read_resource(self, session: McpSession, uri: str, by: object) -> Json:
-        with SessionCalls(self._runtime, session, inputs.person(by)).client() as client:
+        with self._calls(session, by).client() as client:
             return client.read_resource(uri)
 
     def refresh_tools(self, session: McpSession) -> None:
-        SessionCalls(self._runtime, session, None).refresh_tools()
-        self._control(session.loop, tools_changed)
+        self._calls(session, None).refresh_tools()
+
+    def _calls(self, session: McpSession, by: object) -> SessionCalls:
+        def changing() -> None:
+            self._control(session.loop, tools_changed)
+
+        return SessionCalls(self._runtime, session, inputs.person(by), changing)
 
     def _control(self, loop: Loop, control: Callable[[Change, LoopRow], None]) -> None:
         loop_id = loop._id

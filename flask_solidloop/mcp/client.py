@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from flask_solidloop.mcp import headers, protocol
 from flask_solidloop.mcp.connection import Connection
@@ -42,9 +42,16 @@ class Client:
         self._ctx = ctx
         self._log = log
 
-    def connect(self) -> SessionState:
-        with self._connection() as connection:
-            return connection.open()
+    def connect(self) -> tuple[SessionState, list[Json]]:
+        """The server as it is now, and its tools. A session that still works is kept."""
+        if self.state and self.state.session_id:
+            with suppress(McpError):
+                tools = self.list_tools()
+                return self.state, tools
+        self.state = None
+        tools = self.list_tools()
+        assert self.state is not None
+        return self.state, tools
 
     def list_tools(self) -> list[Json]:
         tools = self._list("tools")

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.mcp.host import Host
+from tests.mcp.host import Host, listening
+from tests.mcp.peer import Peer
 
 NODE_FOLDER = Path(__file__).parent / "node"
 
@@ -27,3 +28,11 @@ def node():
         pytest.skip("needs Node 22: run tests/mcp/node/install")
     preload = str(NODE_FOLDER / "loopback.cjs")
     return lambda package: [program, "-r", preload, str(packages / package / "dist" / "index.js")]
+
+
+@pytest.fixture
+def peer():
+    peer = Peer()
+    with listening(peer.app) as address:
+        peer.url = f"{address}/mcp/"
+        yield peer

@@ -4,15 +4,17 @@ import json
 import os
 import sys
 
-if os.environ["MCP_CONFORMANCE_SCENARIO"].startswith("auth/"):
-    sys.exit("This client does not do OAuth.")
+# Left to run, the elicitation scenario waits a minute for an answer that never comes.
+if os.environ["MCP_CONFORMANCE_SCENARIO"].startswith(("auth/", "elicitation-")):
+    sys.exit("This client does neither OAuth nor elicitation.")
 
 from flask_solidloop import CallContext, HttpServer
 from flask_solidloop.mcp.client import Client
 
 client = Client(HttpServer("mock", sys.argv[1]), CallContext(), log=lambda record: None)
-offers = client.connect().capabilities
-tools = {tool.remote_name: tool for tool in client.server.offer(client.list_tools())}
+state, listed = client.connect()
+offers = state.capabilities
+tools = {tool.remote_name: tool for tool in client.server.offer(listed)}
 
 calls = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}")).get("toolCalls")
 if calls is None:
