@@ -80,7 +80,7 @@ class Probe:
         if (more := reply.usage.prompt - bare.usage.prompt) > 0:
             return Finding(True, f"{sent}. With it the prompt is {more} tokens longer.")
         return Finding(
-            None if self.is_signed else False, f"{sent}. The prompt is no longer with it."
+            None if self.is_signed else False, f"{sent}. It adds no token to the prompt."
         )
 
     def _history(self, word: str) -> list[ChatMessage]:

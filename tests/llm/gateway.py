@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urljoin
 
 import httpx
 
@@ -17,9 +18,11 @@ SILENCE = object()
 class Gateway(ThreadingHTTPServer):
     """It takes the replies that `script` does, `HANG_UP` and `SILENCE`."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.replies, self.requests, self.ports = deque(), [], []
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -39,13 +42,13 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self):
-        with suppress(ConnectionError):
+        with suppress(OSError):
             super().handle()
 
     def do_POST(self):
         server = self.server
         content = self.rfile.read(int(self.headers["Content-Length"]))
-        url = server.url + self.path
+        url = urljoin(server.url, self.path)
         request = httpx.Request("POST", url, headers=self.headers.items(), content=content)
         server.requests.append(request)
         server.ports.append(self.client_address[1])
@@ -65,7 +68,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         for chunk in response.stream:
-            if chunk is HANG_UP:
+            if chunk is SILENCE:
+                self.rfile.read(1)
+            if chunk in (HANG_UP, SILENCE):
                 self.close_connection = True
                 return
             if chunk:
