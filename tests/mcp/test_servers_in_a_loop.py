@@ -202,6 +202,19 @@ def test_your_own_transport_says_whether_a_call_had_no_effect(site, fault, statu
     assert loop.tool_calls[0].status == status
 
 
+def test_a_token_that_cannot_be_had_yet_delays_the_call(site, peer):
+    tokens = ["listing", None, "calling"]
+
+    def token():
+        if (fetched := tokens.pop(0)) is None:
+            raise McpUnavailable("The vault is down.")
+        return fetched
+
+    _, made = calling(site, peer, token=token)
+    run_later()
+    assert (made.status, peer.headers[-1]["authorization"]) == ("completed", "Bearer calling")
+
+
 def test_a_loop_keeps_its_session_from_one_message_to_the_next(site, peer):
     agent = site.agent(mcps=[HttpServer("bank", peer.url)])
     model = script(agent, *[call("pay"), "Done."] * 4)

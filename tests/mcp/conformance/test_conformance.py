@@ -1,6 +1,7 @@
 """The protocol's official suite. It also fails when an expected failure starts to pass."""
 
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -13,6 +14,12 @@ from tests.mcp.conformance.server import toolset
 HERE = Path(__file__).parent
 
 pytestmark = pytest.mark.parametrize("revision", ["2025-11-25", "2026-07-28"])
+
+
+def scenarios(path, role):
+    """The names in one list of a YAML file. An entry for a single check fails its scenario."""
+    section = re.search(rf"^{role}:\n((?: .*\n)+)", path.read_text(), re.MULTILINE)[1]
+    return set(re.findall(r"^  - ([^:\s]+)", section, re.MULTILINE))
 
 
 def run_suite(node, revision, folder, *arguments):
@@ -34,3 +41,12 @@ def test_as_a_server(node, revision, host, tmp_path):
 def test_as_a_client(node, revision, tmp_path):
     command = shlex.join([sys.executable, str(HERE / "client.py")])
     run_suite(node, revision, tmp_path, "client", "--command", command)
+
+
+@pytest.mark.parametrize("role", ["server", "client"])
+def test_the_manual_gives_the_score(node, revision, role):
+    suite = Path(node("conformance")[-1]).parents[1]
+    required = scenarios(suite / "requirements" / f"{revision}.yaml", role)
+    passed = required - scenarios(HERE / "expected_failures.yml", role)
+    row = f"| {role} | {revision} | {len(passed)} | {len(required)} |"
+    assert row in (HERE.parents[2] / "docs" / "mcp.md").read_text()
