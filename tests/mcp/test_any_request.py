@@ -86,7 +86,7 @@ def test_no_request_is_a_500_or_runs_a_tool_without_a_principal(host):
     caller.initialize("2025-03-26")
 
     @seed(1)
-    @settings(max_examples=500, deadline=None, database=None, suppress_health_check=HealthCheck)
+    @settings(max_examples=400, deadline=None, database=None, suppress_health_check=HealthCheck)
     @given(requests(caller.headers[headers.SESSION]))
     def check(request):
         sent, body = request

@@ -215,6 +215,22 @@ def test_a_token_that_cannot_be_had_yet_delays_the_call(site, peer):
     assert (made.status, peer.headers[-1]["authorization"]) == ("completed", "Bearer calling")
 
 
+def test_no_database_connection_is_held_while_a_server_answers(site, peer):
+    held, pool = [], site.runtime.engine.pool
+
+    def noting(result):
+        return lambda message: held.append(pool.checkedout()) or result
+
+    peer.will("tools/list", *[noting({"tools": peer.tools})] * 2)
+    peer.will("tools/call", noting(says("Paid.")))
+    agent = site.agent(mcps=[HttpServer("bank", peer.url, token=lambda ctx: ctx.principal.name)])
+    script(agent, call("pay"), "Done.", "Again.")
+    loop = site.run(agent, subject=site.add(site.Customer(name="ada")))
+    site.commit(loop.send("And now?"))
+    run_jobs()
+    assert held == [0, 0, 0]
+
+
 def test_a_loop_keeps_its_session_from_one_message_to_the_next(site, peer):
     agent = site.agent(mcps=[HttpServer("bank", peer.url)])
     model = script(agent, *[call("pay"), "Done."] * 4)

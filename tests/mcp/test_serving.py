@@ -143,6 +143,16 @@ def test_a_tool_that_needs_a_loop_is_not_offered(host):
         assert outcome(caller.modern("tools/call", name=name)) == (200, -32602)
 
 
+def test_a_tool_that_defers_is_undone_and_says_why(host, shop):
+    @shop.tool
+    def later(ctx: CallContext):
+        host.db.session.add(host.Note(text="a"))
+        ctx.defer()
+
+    assert "Only an agent's loop" in host.mount(shop).call("later")["content"][0]["text"]
+    assert host.notes() == []
+
+
 def test_a_tool_gets_the_callers_key_and_no_loop(host, shop):
     @shop.tool
     async def context(ctx: CallContext):
