@@ -190,6 +190,7 @@ def machine(site, agent, replies):
                     it.status in ("completed", "stopped") and not it.pending_messages
                     for it in loops
                 ):
+                    run_jobs()  # It raises what the model has found wrong.
                     return site.check()
                 for loop in loops:
                     self.attempt(loop.unfreeze)

@@ -1,0 +1,13 @@
+import json
+import subprocess
+import sys
+
+from tests.docs.pages import ROOT
+
+
+def test_a_users_code_passes_pyright_in_strict_mode():
+    command = [sys.executable, "-m", "pyright", "--outputjson", "--pythonpath", sys.executable]
+    ran = subprocess.run([*command, "tests/typing/host.py"], cwd=ROOT, stdout=subprocess.PIPE)
+    report = json.loads(ran.stdout)
+    assert report["generalDiagnostics"] == []
+    assert report["summary"]["filesAnalyzed"] == 1
