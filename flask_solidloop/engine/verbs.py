@@ -156,6 +156,10 @@ class EngineVerbs:
         with self._calls(session, by).client() as client:
             return client.read_resource(uri)
 
+    def list_offers(self, session: McpSession, by: object) -> tuple[list[Json], list[Json]]:
+        with self._calls(session, by).client() as client:
+            return client.list_prompts(), client.list_resources()
+
     def refresh_tools(self, session: McpSession) -> None:
         self._calls(session, None).refresh_tools()
 

@@ -1,0 +1,75 @@
+"""Who may use the admin, and from where. Whatever is in doubt is refused."""
+
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from flask import Request, current_app, request
+from werkzeug.wrappers import Response
+
+from flask_solidloop.errors import ConfigurationError
+from flask_solidloop.mcp.signature import awaited
+from flask_solidloop.store.subjects import unwrap
+from flask_solidloop.web.auth import authenticate
+
+AdminAuth: TypeAlias = Callable[[Request], Any]
+
+DOOR = "solidloop.admin"
+LONGEST_NAME = 200
+
+_LOOPBACK_ADDRESS = re.compile(r"(::ffff:)?127(\.\d{1,3}){3}|::1")
+_LOOPBACK_HOST = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?")
+_PROXY_HEADERS = ("forwarded", "x-forwarded-", "x-real-ip", "via")
+
+
+@dataclass
+class Door:
+    auth: AdminAuth | None = None
+
+    def guard_with(self, auth: AdminAuth) -> None:
+        try:
+            inspect.signature(auth).bind("request")
+        except TypeError:
+            raise ConfigurationError(
+                "@solidloop.admin_auth goes above a function of (request) that returns who is "
+                "looking."
+            ) from None
+        self.auth = auth
+
+    def visitor(self) -> str | Response | None:
+        """A name, the host's own answer to a stranger, or `None`."""
+        if self.auth is None:
+            return "developer" if _is_local_debugging() else None
+        answer = unwrap(awaited(self.auth(unwrap(request))))
+        match answer:
+            case Response() | (_, int(), *_):
+                return current_app.make_response(answer)
+            case True:
+                return "admin"
+            case str() if len(answer) > LONGEST_NAME or "\n" in answer or "</" in answer:
+                return None  # That is a rendered page, such as a login form.
+        caller = authenticate(lambda token, request: answer, None, request)
+        return caller.name if caller else None
+
+
+def is_from_own_page() -> bool:
+    """Browsers say where a request comes from, in headers that no page can forge.
+
+    Unlike a token, that needs no secret key and does not expire in a tab that is open all day.
+    """
+    if site := request.headers.get("Sec-Fetch-Site"):
+        return site == "same-origin"
+    # Over plain HTTP there is only the origin.
+    return request.headers.get("Origin", "").partition("://")[2] == request.host
+
+
+def _is_local_debugging() -> bool:
+    """The host name shuts out a rebound domain, and the headers a proxy on this machine."""
+    return bool(
+        current_app.debug
+        and _LOOPBACK_ADDRESS.fullmatch(request.remote_addr or "")
+        and _LOOPBACK_HOST.fullmatch(request.headers.get("Host", ""))
+        and not any(name.lower().startswith(_PROXY_HEADERS) for name, _ in request.headers)
+    )

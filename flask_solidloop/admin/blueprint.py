@@ -1,0 +1,77 @@
+"""What every request to the admin passes: the door, the headers and the error pages."""
+
+from typing import Any
+
+from flask import Blueprint, abort, current_app, g, request
+from flask.typing import ResponseReturnValue
+from werkzeug.exceptions import HTTPException
+from werkzeug.wrappers import Response
+
+from flask_solidloop.admin.access import DOOR, Door, is_from_own_page
+from flask_solidloop.admin.responses import htmx, problem, render
+from flask_solidloop.engine.runtime import current_runtime
+from flask_solidloop.errors import ConfigurationError, SolidLoopError
+
+ID = f"int(max={2**63 - 1})"
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+pages = Blueprint("solidloop", __name__, static_folder="static")
+
+
+@pages.url_value_preprocessor
+def exempt_from_csrf(endpoint: str | None, values: dict[str, Any] | None) -> None:
+    """Now, since the host may add Flask-WTF after us. `admit` checks the origin instead."""
+    if csrf := current_app.extensions.get("csrf"):
+        csrf.exempt(pages)
+
+
+@pages.before_request
+def admit() -> ResponseReturnValue | None:
+    door: Door = current_app.extensions[DOOR]
+    visitor = door.visitor()
+    if not isinstance(visitor, str):
+        if htmx:  # The whole page has to go to the host's login, not a part of it.
+            return "", 403, {"HX-Refresh": "true"}
+        return visitor or (render("refused.html", is_set_up=door.auth is not None), 403)
+    if request.method not in ("GET", "HEAD") and not is_from_own_page():
+        abort(403, "That request did not come from the admin's own pages.")
+    g.solidloop_visitor = visitor
+    if request.endpoint != "solidloop.static":
+        runtime = current_runtime()
+        runtime.require_schema(runtime.db.session.connection())
+    return None
+
+
+@pages.after_request
+def protect(response: Response) -> Response:
+    if "solidloop_visitor" in g or response.status_code == 403:  # The host's pages are its own.
+        for name, value in HEADERS.items():
+            response.headers.setdefault(name, value)
+    return response
+
+
+# By code, or else the host's handlers for these codes would come first.
+@pages.errorhandler(400)
+@pages.errorhandler(404)
+@pages.errorhandler(413)
+@pages.errorhandler(403)
+def refused(error: HTTPException) -> ResponseReturnValue:
+    if "solidloop_visitor" not in g:
+        return error
+    return problem(error.description or error.name, error.code or 400)
+
+
+@pages.errorhandler(SolidLoopError)
+def impossible(error: SolidLoopError) -> ResponseReturnValue:
+    current_runtime().db.session.rollback()
+    return problem(str(error), 503 if isinstance(error, ConfigurationError) else 409)

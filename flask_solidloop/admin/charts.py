@@ -1,0 +1,106 @@
+"""Model turns over time. A range with many messages is sampled, so its cost is bounded."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from flask_solidloop.admin import formats
+from flask_solidloop.admin.responses import db
+from flask_solidloop.admin.selects import message
+from flask_solidloop.store.models.base import NOW
+
+RANGES = {
+    "hour": (timedelta(minutes=2), 30),
+    "day": (timedelta(minutes=30), 48),
+    "week": (timedelta(hours=4), 42),
+    "month": (timedelta(days=1), 30),
+}
+"""The width of a bar, and how many there are."""
+MOST_MESSAGES = 30_000
+
+_EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
+
+# One message from each run of `stride` ids, at a scattered place in it, since roles take turns.
+# A fork's copies have no duration, and are no turns.
+_TURNS = sa.text("""
+    SELECT date_bin(:width, created_at, :since) AS bar, count(*) AS turns, sum(cost) AS cost,
+           count(*) FILTER (WHERE status = 'failed') AS failures,
+           percentile_cont(ARRAY[0.5, 0.95]) WITHIN GROUP (ORDER BY duration)
+               FILTER (WHERE status = 'completed') AS latency
+    FROM solid_loop.messages
+    WHERE id = ANY (ARRAY(
+        SELECT run + (hashint8(run) & 2147483647) % :stride
+        FROM generate_series(CAST(:first AS bigint), :last, :stride) AS run))
+    AND (duration IS NOT NULL OR status = 'failed') AND created_at >= :since
+    GROUP BY ROLLUP (1)""")
+
+
+@dataclass(frozen=True)
+class Bar:
+    at: datetime
+    value: float
+    behind: float
+    """A paler bar, for the slow end of the latency."""
+    label: str
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    total: str
+    bars: list[Bar]
+    write: Callable[[float], str]
+
+    @property
+    def top(self) -> float:
+        return max(max(bar.value, bar.behind) for bar in self.bars)
+
+
+def charts(range_name: str) -> tuple[list[Chart], int]:
+    """Also how many messages each one that was read stands for."""
+    width, count = RANGES[range_name]
+    now, last = db().execute(sa.select(NOW, sa.func.coalesce(sa.func.max(message.id), 0))).one()
+    since = now - (now - _EPOCH) % width - (count - 1) * width
+    first = _first_id_since(since, last)
+    stride = (last - first) // MOST_MESSAGES + 1
+    scope = {"width": width, "since": since, "first": first, "last": last, "stride": stride}
+    rows = {row.bar and row.bar.astimezone(UTC): row for row in db().execute(_TURNS, scope)}
+    times = [since.astimezone(UTC) + index * width for index in range(count)]
+
+    def summed(name: str, column: str, write: Callable[[Any], str]) -> Chart:
+        values = [float(getattr(rows.get(at), column, 0) or 0) * stride for at in times]
+        bars = [Bar(at, value, 0, write(value)) for at, value in zip(times, values, strict=True)]
+        is_known = getattr(rows[None], column) is not None
+        return Chart(name, write(sum(values) if is_known else None), bars, write)
+
+    return [
+        summed("Turns", "turns", formats.number),
+        summed("Cost", "cost", formats.money),
+        summed("Failed turns", "failures", formats.number),
+        _latency(rows, times),
+    ], stride
+
+
+def _latency(rows: dict[datetime | None, Any], times: Sequence[datetime]) -> Chart:
+    bars = []
+    for at in times:
+        median, slow = (at in rows and rows[at].latency) or (0, 0)
+        label = f"median {formats.span(median)}, 95% within {formats.span(slow)}"
+        bars.append(Bar(at, median, slow, label))
+    overall = rows[None].latency
+    return Chart("Latency, median", formats.span(overall and overall[0]), bars, formats.span)
+
+
+def _first_id_since(since: datetime, last: int) -> int:
+    """Ids grow with time, so a bisection needs no index on the time, which steps would pay for."""
+
+    def is_within(message_id: int) -> bool:
+        turn = sa.select(message.created_at).where(message.duration.is_not(None))
+        at = db().scalar(turn.where(message.id >= message_id).order_by(message.id).limit(1))
+        return at is None or at >= since
+
+    return bisect_left(range(last + 1), True, key=is_within)

@@ -1,0 +1,76 @@
+"""How numbers, times and JSON are written on a page."""
+
+import json
+import re
+import unicodedata
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+from markupsafe import Markup
+from pydantic_core import from_json
+
+NOTHING = "\N{EN DASH}"
+
+_NOT_ASCII = re.compile(r"[^\x00-\x7e]")
+
+
+def number(value: float | None) -> str:
+    return NOTHING if value is None else f"{value:,.0f}"
+
+
+def money(dollars: Decimal | float | None) -> str:
+    if dollars is None:
+        return NOTHING
+    if 0 < dollars < 0.0001:
+        return "<$0.0001"
+    return f"${dollars:,.4f}" if 0 < dollars < 1 else f"${dollars:,.2f}"
+
+
+def span(seconds: float | None) -> str:
+    if seconds is None:
+        return NOTHING
+    for size, unit in (86_400, "d"), (3600, "h"), (60, "min"):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    if seconds < 1:
+        return f"{max(seconds, 0) * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+
+
+def size(count: int) -> str:
+    for unit, name in (10**6, "MB"), (10**3, "kB"):
+        if count >= unit:
+            return f"{count / unit:,.1f} {name}"
+    return f"{count} bytes"
+
+
+def moment(at: datetime | None) -> str:
+    """In UTC, until the page's script has put it in the reader's time."""
+    if at is None:
+        return NOTHING
+    at = at.astimezone(UTC)
+    stamp = at.isoformat(timespec="seconds")
+    return Markup(f'<time datetime="{stamp}">{at:%b %d %H:%M:%S} UTC</time>')
+
+
+def words(name: object) -> str:
+    return str(name).replace("_", " ")
+
+
+def pretty(value: Any) -> str:
+    """Indented JSON. Text that is not JSON stays as it is."""
+    try:
+        parsed = from_json(value, allow_inf_nan=False) if isinstance(value, str) else value
+    except ValueError:
+        return str(value)
+    return _NOT_ASCII.sub(_spelled_out, json.dumps(parsed, indent=2, ensure_ascii=False))
+
+
+def _spelled_out(found: re.Match[str]) -> str:
+    """Whoever approves a call must see the marks that are invisible or that reorder text."""
+    is_unseen = unicodedata.category(found[0]).startswith("C")
+    return json.dumps(found[0])[1:-1] if is_unseen else found[0]
+
+
+FILTERS = {each.__name__: each for each in (number, money, span, size, moment, words, pretty)}

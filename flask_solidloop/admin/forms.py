@@ -1,0 +1,116 @@
+"""Reads what people type into the admin, and makes a form from a tool's schema."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from flask import abort, request
+from pydantic_core import from_json
+
+from flask_solidloop.content import storable
+from flask_solidloop.limits import Budget
+from flask_solidloop.mcp.protocol import Json, member
+
+MOST_FIELDS = 100
+
+
+def typed(name: str) -> str:
+    """A browser sends each line break as CR LF."""
+    return storable(request.form.get(name, "")).replace("\r\n", "\n")
+
+
+@contextmanager
+def checking() -> Iterator[None]:
+    """The public API says what is wrong with a value by raising `ValueError`."""
+    try:
+        yield
+    except ValueError as error:
+        abort(400, str(error))
+
+
+def json_value(text: str, what: str) -> Any:
+    try:
+        return from_json(text, allow_inf_nan=False)
+    except ValueError as error:
+        abort(400, f"{what} must be JSON: {error}.")
+
+
+def json_object(text: str, what: str) -> Json:
+    value = json_value(text, what)
+    if not isinstance(value, dict):
+        abort(400, f'{what} must be a JSON object, such as {{"number": 42}}.')
+    return value
+
+
+def budget() -> Budget | None:
+    """`None` if the form has no budget in it. An empty field is no limit."""
+    if "tokens" not in request.form:
+        return None
+    tokens, cost, seconds = map(_amount, ("tokens", "cost", "seconds"))
+    return Budget(
+        tokens=None if tokens is None else int(tokens),
+        cost=cost,
+        seconds=None if seconds is None else float(seconds),
+    )
+
+
+def _amount(name: str) -> Decimal | None:
+    if not (text := typed(name).strip()):
+        return None
+    if not re.fullmatch(r"[0-9]{1,15}(\.[0-9]{0,9})?|\.[0-9]{1,9}", text):
+        abort(400, f"The budget's {name} must be a plain number such as 1500 or 2.5, or empty.")
+    return Decimal(text)
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    kind: str
+    """A JSON Schema type. Every kind but `string` is typed as JSON."""
+    is_required: bool
+    about: str
+    choices: list[str]
+
+
+def fields_of(schema: Json) -> list[Field]:
+    """A server wrote the schema, so it may have any shape."""
+    required = schema.get("required")
+    fields = []
+    for name in list(member(schema, "properties"))[:MOST_FIELDS]:
+        own = member(schema["properties"], name)
+        inner = _sole_option(own)
+        kind = inner.get("type")
+        kind = kind if isinstance(kind, str) else "JSON"
+        listed = [True, False] if kind == "boolean" else inner.get("enum")
+        choices = [
+            each if kind == "string" else json.dumps(each)
+            for each in (listed if isinstance(listed, list) else [])
+        ]
+        is_required = isinstance(required, list) and name in required
+        fields.append(Field(name, kind, is_required, str(own.get("description", "")), choices))
+    return fields
+
+
+def arguments_for(schema: Json) -> Json:
+    """An optional field that is left empty is left out. The server checks the rest."""
+    if whole := typed("json").strip():
+        return json_object(whole, "The arguments")
+    arguments = {}
+    for field in fields_of(schema):
+        text = typed(f"field.{field.name}")
+        if field.kind == "string" and (text or field.is_required):
+            arguments[field.name] = text
+        elif text.strip():
+            arguments[field.name] = json_value(text, field.name)
+    return arguments
+
+
+def _sole_option(schema: Json) -> Json:
+    """What `X | None` is without the `None`."""
+    options = schema.get("anyOf")
+    real = [o for o in options if o != {"type": "null"}] if isinstance(options, list) else []
+    return real[0] if len(real) == 1 and isinstance(real[0], dict) else schema

@@ -1,0 +1,113 @@
+"""A list that is filtered by the query string and paged by id, in a time that does not grow."""
+
+import re
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+from flask import abort, request, url_for
+
+from flask_solidloop.admin.responses import db
+from flask_solidloop.errors import did_you_mean
+
+PAGE = 50
+WINDOW = 5000
+"""The rows that one statement sifts for a filter that has no index."""
+SIFTING_SECONDS = 0.3
+"""Then the page shows what it has found, and offers to go on."""
+LONGEST_VALUE = 500
+
+Condition = sa.ColumnElement[bool]
+
+
+@dataclass(frozen=True)
+class Filter:
+    name: str
+    condition: Callable[[str], Condition]
+    """It raises `ValueError` for a value that makes no sense."""
+    hint: str = ""
+    choices: Sequence[str] = ()
+    is_indexed: bool = False
+
+
+@dataclass(frozen=True)
+class Page:
+    filters: Sequence[Filter]
+    chosen: dict[str, str]
+    rows: Sequence[Any]
+    older_than: int | None
+    is_first: bool
+    had_to_sift: bool
+
+    @property
+    def was_cut_short(self) -> bool:
+        return self.older_than is not None and len(self.rows) < PAGE
+
+    def url(self, before: int | None = None) -> str:
+        arguments: dict[str, Any] = self.chosen | {"before": before}
+        return url_for(str(request.endpoint), **arguments)
+
+
+def row_id(text: str) -> int:
+    if not (digits := re.fullmatch(r"#?([0-9]{1,18})", text.strip())):
+        raise ValueError("It takes an id, such as 42.")
+    return int(digits[1])
+
+
+def argument(name: str, read: Callable[[str], Any]) -> Any:
+    """`None` if it is not given."""
+    if not (text := request.args.get(name, "").strip()):
+        return None
+    try:
+        if len(text) > LONGEST_VALUE or "\0" in text:
+            raise ValueError(f"It takes up to {LONGEST_VALUE} characters of text.")
+        return read(text)
+    except ValueError as error:
+        abort(400, f"The value of {name!r} is not valid. {error}")
+
+
+def among(choices: Iterable[str]) -> Callable[[str], str]:
+    def read(text: str) -> str:
+        if (choice := text.lower().replace(" ", "_")) not in choices:
+            raise ValueError(did_you_mean(choice, map(str, choices)))
+        return choice
+
+    return read
+
+
+def one_of(column: Any, states: Iterable[str], *, is_indexed: bool = False) -> Filter:
+    choices = [str(state) for state in states]
+    return Filter(column.name, lambda text: column == among(choices)(text), "", choices, is_indexed)
+
+
+def by_id(name: str, column: Any) -> Filter:
+    return Filter(name, lambda text: column == row_id(text), "42", is_indexed=True)
+
+
+def page_of(rows: sa.Select[Any], key: Any, filters: Sequence[Filter]) -> Page:
+    """The newest first. Of the indexed filters, list the most telling first: one is used."""
+    given = [(each, argument(each.name, each.condition)) for each in filters]
+    given = [(each, condition) for each, condition in given if condition is not None]
+    leader = next((each for each, _ in given if each.is_indexed), None)
+    indexed = [condition for each, condition in given if each is leader]
+    sifted = [condition for each, condition in given if each is not leader]
+    # A loop has few rows. Left a choice, the planner may walk all ids to find them.
+    order = (key + 0 if leader and leader.name == "loop" else key).desc()
+
+    before = start = argument("before", row_id)
+    found: list[Any] = []
+    deadline = time.monotonic() + SIFTING_SECONDS
+    while True:
+        ahead = [*indexed, key < before] if before is not None else indexed
+        edge = sa.select(key).where(*ahead).order_by(order).offset(WINDOW - 1).limit(1)
+        before = db().scalar(edge) if sifted else None
+        window = rows.where(*ahead, *sifted, *([key >= before] if before else []))
+        found += db().execute(window.order_by(order).limit(PAGE + 1 - len(found)))
+        if len(found) > PAGE or before is None or time.monotonic() > deadline:
+            break
+
+    chosen = {each.name: request.args[each.name].strip() for each, _ in given}
+    older_than = found[PAGE - 1].id if len(found) > PAGE else before
+    return Page(filters, chosen, found[:PAGE], older_than, start is None, had_to_sift=bool(sifted))

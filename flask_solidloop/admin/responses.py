@@ -1,0 +1,71 @@
+"""How a view answers: with a page, a file, a problem, or word that its action is done."""
+
+from typing import Any, TypeVar, cast
+
+import flask_htmx
+from flask import Response, abort, g, redirect, request, url_for
+from flask.typing import ResponseReturnValue
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from sqlalchemy.orm import Session
+
+from flask_solidloop.admin import formats
+from flask_solidloop.admin.markdown import markdown
+from flask_solidloop.engine.runtime import current_runtime
+from flask_solidloop.store.models import Base
+
+Model = TypeVar("Model", bound=Base)
+
+# Not bound to the app, which may have its own.
+htmx = flask_htmx.HTMX()
+
+# Our own, so that the host's templates, filters and context processors play no part.
+_templates = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters.update(formats.FILTERS, markdown=markdown)
+_templates.globals.update(url_for=url_for, request=request, g=g)
+
+
+def db() -> Session:
+    return current_runtime().db.session()
+
+
+def visitor() -> str:
+    return cast(str, g.solidloop_visitor)
+
+
+def found(model: type[Model], row_id: int) -> Model:
+    return db().get(model, row_id) or gone(model, row_id)
+
+
+def gone(model: type[Base], row_id: int) -> Any:
+    abort(404, f"There is no {model.__name__} {row_id}. It may have been pruned or deleted.")
+
+
+def render(template: str, **values: Any) -> str:
+    return _templates.get_template(template).render(values)
+
+
+def problem(text: str, status: int) -> ResponseReturnValue:
+    """An action's problem is shown over the page, which keeps what was typed."""
+    if htmx:
+        return Response(text, status, mimetype="text/plain")
+    return render("problem.html", text=text, status=status), status
+
+
+def done(location: str, *, leave: bool = False) -> ResponseReturnValue:
+    """Commits. The page refreshes its live parts, unless it is to `leave` for the location."""
+    db().commit()
+    if not htmx:
+        return redirect(location, 303)
+    how = {"redirect": location} if leave else {"trigger": "changed"}
+    return cast(Response, flask_htmx.make_response("", 204, **how))
+
+
+def download(body: str | bytes, name: str) -> Response:
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return Response(body, mimetype="application/octet-stream", headers=headers)

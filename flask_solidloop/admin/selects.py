@@ -1,0 +1,91 @@
+"""What pages read of each table. The database cuts long texts, so their size costs nothing."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import JSONB, JSONPATH
+
+from flask_solidloop.store import callbacks as _callbacks
+from flask_solidloop.store.models import Event, Loop, Message, ToolCall
+from flask_solidloop.store.models.base import table_of
+
+LINE, EXCERPT, WHOLE = 200, 20_000, 100_000
+"""Characters: in a list, in a transcript, on a page of its own. The rest is a download."""
+
+loop, message = table_of(Loop).c, table_of(Message).c
+call, event = table_of(ToolCall).c, table_of(Event).c
+
+_METER = ("tokens_prompt", "tokens_completion", "tokens_cached", "cost")
+
+
+def head(column: Any, length: int) -> sa.ColumnElement[str]:
+    return sa.func.substr(column, 1, length, type_=sa.Text)
+
+
+def opening(length: int) -> sa.ScalarSelect[str]:
+    """A loop's first message, which stands for a title that it was not given."""
+    first = sa.select(head(message.text, length)).where(message.loop_id == loop.id)
+    return first.order_by(message.position).limit(1).correlate(table_of(Loop)).scalar_subquery()
+
+
+def loops() -> sa.Select[Any]:
+    return sa.select(
+        *loop["id", "agent", "status", "waiting_for", "reason", "frozen", "steps", "parent_id"],
+        *loop["subject_type", "subject_id", "updated_at", *_METER],
+        sa.func.coalesce(loop.title, opening(LINE), "").label("title"),
+    )
+
+
+def messages(length: int) -> sa.Select[Any]:
+    columns = sa.select(
+        *message["id", "loop_id", "position", "role", "status", "hidden", "is_checkpoint"],
+        *message["model", "ttft", "tps", "duration", "due_at", "created_at", *_METER],
+        head(message.text, length).label("text"),
+        sa.func.octet_length(message.text).label("bytes"),
+    )
+    if length == LINE:
+        return columns
+    is_attachment = sa.cast('$[*] ? (@.type() == "object")', JSONPATH)
+    attachments = sa.func.jsonb_path_query_array(sa.cast(message.parts, JSONB), is_attachment)
+    return columns.add_columns(
+        *message["error", "meta"],
+        head(message.reasoning, length).label("reasoning"),
+        sa.func.length(message.reasoning).label("reasoning_length"),
+        attachments.label("attachments"),
+    )
+
+
+def calls(length: int) -> sa.Select[Any]:
+    arguments = sa.func.coalesce(sa.cast(call.edited_arguments, sa.Text), call.raw_arguments)
+    is_its_result = (message.loop_id == call.loop_id) & (message.position == call.position)
+    return sa.select(
+        *call["id", "loop_id", "message_id", "name", "status", "attempts", "duration", "child_id"],
+        *call["decided_by", "created_at", "started_at"],
+        head(call.error, length).label("error"),
+        head(arguments, length).label("arguments"),
+        sa.func.octet_length(arguments).label("argument_bytes"),
+        call.edited_arguments.is_not(None).label("is_edited"),
+        message.id.label("result_id"),
+        head(message.text, length).label("result"),
+        sa.func.octet_length(message.text).label("result_bytes"),
+    ).outerjoin_from(table_of(ToolCall), table_of(Message), is_its_result)
+
+
+def events() -> sa.Select[Any]:
+    return sa.select(
+        *event["id", "kind", "label", "loop_id", "by", "status_code", "duration", "created_at"],
+        head(event.error, LINE).label("error"),
+    )
+
+
+def given_up_hooks() -> sa.Select[Any]:
+    hook = _callbacks.table.c
+    given_up = sa.select(*hook["id", "loop_id", "hook", "attempts", "error", "created_at"])
+    given_up = given_up.where(hook.error.is_not(None), hook.job_id.is_(None), hook.claim.is_(None))
+    return given_up.order_by(hook.id.desc()).limit(10)
+
+
+def count_up_to(most: int, *conditions: sa.ColumnElement[bool]) -> sa.ScalarSelect[int]:
+    """One more than `most` stands for any more."""
+    some = sa.select(sa.literal_column("1")).where(*conditions).limit(most + 1).subquery()
+    return sa.select(sa.func.count()).select_from(some).scalar_subquery()

@@ -1,0 +1,86 @@
+// What every page does: local times, notices, copying, and refreshes that disturb nobody.
+(() => {
+  const on = (name, listener) => document.addEventListener(name, listener);
+  const notice = document.querySelector("#notice");
+
+  function tell(text) {
+    notice.firstElementChild.textContent = text;
+    notice.hidden = !text;
+  }
+
+  const clock = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+  const today = new Intl.DateTimeFormat([], { ...clock, second: "2-digit" });
+  const otherDay = new Intl.DateTimeFormat([], { ...clock, month: "short", day: "numeric" });
+
+  function localiseTimes() {
+    for (const time of document.querySelectorAll("time:not([title])")) {
+      const at = new Date(time.dateTime);
+      const isToday = at.toDateString() === new Date().toDateString();
+      time.textContent = (isToday ? today : otherDay).format(at);
+      time.title = at.toString();
+    }
+  }
+
+  // What the reader has unfolded stays so when its part of the page is replaced.
+  const folds = new Map();
+  on("click", ({ target }) => {
+    const details = target.closest("summary")?.parentElement;
+    if (details?.id && !target.closest("a")) folds.set(details.id, !details.open);
+  });
+
+  on("htmx:afterSwap", () => {
+    localiseTimes();
+    for (const [id, isOpen] of folds) document.getElementById(id)?.toggleAttribute("open", isOpen);
+  });
+
+  on("htmx:beforeRequest", (event) => {
+    const { elt, requestConfig } = event.detail;
+    const isPoll = requestConfig.triggeringEvent === undefined && elt.childElementCount > 0;
+    const selection = getSelection();
+    const isInUse =
+      elt.querySelector(":focus-visible") ||
+      (!selection.isCollapsed && elt.contains(selection.anchorNode));
+    if (elt.matches("[data-live]") && isPoll && (document.hidden || isInUse)) event.preventDefault();
+  });
+
+  const UNREACHABLE = "The server cannot be reached. This page may be out of date.";
+
+  on("htmx:afterRequest", ({ detail: { elt, xhr, successful, requestConfig } }) => {
+    if (successful) {
+      if (requestConfig.verb === "post" || notice.textContent.startsWith(UNREACHABLE)) tell("");
+      if (elt.matches("[data-resets]")) elt.reset();
+      if (elt.matches("[data-changes-page]")) htmx.trigger(document.body, "changed");
+    } else if (xhr.status) {
+      const isOurs = xhr.getResponseHeader("Content-Type")?.startsWith("text/plain");
+      tell(isOurs ? xhr.responseText : `The server answered ${xhr.status}. Its log says why.`);
+    }
+  });
+  on("htmx:sendError", () => tell(UNREACHABLE));
+  notice.lastElementChild.addEventListener("click", () => tell(""));
+
+  on("click", async ({ target }) => {
+    if (!target.dataset.copy) return;
+    const source = document.querySelector(target.dataset.copy);
+    source.closest("details").open = true;
+    getSelection().selectAllChildren(source); // Over plain HTTP, the rest is up to Ctrl+C.
+    if (navigator.clipboard) {
+      await navigator.clipboard.writeText(source.textContent);
+      target.textContent = "Copied";
+    }
+  });
+
+  on("keydown", (event) => {
+    const { key, target } = event;
+    if (key === "Escape") {
+      tell("");
+    } else if (key === "Enter" && (event.ctrlKey || event.metaKey) && target.matches("textarea")) {
+      target.form.requestSubmit();
+    } else if (key === "/" && !target.matches("input, textarea, select")) {
+      event.preventDefault();
+      document.querySelector("[role=search] input, #steer")?.focus();
+    }
+  });
+
+  document.querySelector(".top [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+  localiseTimes();
+})();

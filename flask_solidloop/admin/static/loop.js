@@ -1,0 +1,86 @@
+// Keeps a loop's page live. The stream brings the text of the turn in flight, which is only ever
+// added as text, and word of each change, for which the server renders the page's tail again.
+(() => {
+  const transcript = document.querySelector("#transcript");
+  const tail = () => document.querySelector("#tail");
+  let source;
+  let draft = {};
+  let latestRevision = 0;
+  let isRefreshing = false;
+
+  // Call it before a change, and what it returns after: a reader at the end stays at the end.
+  function markTheEnd() {
+    const overhang = () => transcript.getBoundingClientRect().bottom - innerHeight;
+    const wasAtTheEnd = overhang() < 60;
+    return () => wasAtTheEnd && overhang() > 0 && scrollBy(0, overhang());
+  }
+
+  function paint() {
+    const article = document.querySelector(`[data-draft="${draft.message}"]`);
+    for (const place of article?.querySelectorAll("[data-stream]") ?? []) {
+      const fresh = draft[place.dataset.stream].slice(place.shown ?? 0);
+      if (!fresh) continue;
+      place.append(fresh);
+      place.shown = (place.shown ?? 0) + fresh.length;
+      place.parentElement.hidden = false;
+    }
+  }
+
+  function write({ type, data }) {
+    const { message, offset, text } = JSON.parse(data);
+    if (draft.message !== message) draft = { message, text: "", reasoning: "" };
+    draft[type] = offset ? draft[type] + text : text;
+    const follow = markTheEnd();
+    paint();
+    follow();
+  }
+
+  async function refresh({ anyway } = {}) {
+    if (isRefreshing || (!anyway && Number(tail().dataset.revision) >= latestRevision)) return;
+    isRefreshing = true;
+    const before = tail();
+    const how = { source: transcript, target: before, swap: "outerHTML" };
+    await htmx.ajax("GET", before.dataset.changes, how).catch(() => {});
+    setTimeout(() => {
+      isRefreshing = false;
+      refresh();
+    }, tail() === before ? 3000 : 50);
+  }
+
+  // A hidden tab lets go of its stream: a browser has only six connections to a server.
+  function connect() {
+    source?.close();
+    if (document.hidden) return;
+    const own = (source = new EventSource(transcript.dataset.url));
+    own.addEventListener("text", write);
+    own.addEventListener("reasoning", write);
+    own.addEventListener("revision", ({ data }) => {
+      latestRevision = JSON.parse(data).revision;
+      refresh();
+    });
+    // After an answer that is no stream, as during a deploy, a browser would give up for good.
+    own.addEventListener("error", () => {
+      if (own.readyState === EventSource.CLOSED) setTimeout(() => own === source && recover(), 3000);
+    });
+  }
+
+  function recover() {
+    refresh({ anyway: true }); // It finds out if the loop is gone, or the visitor signed out.
+    connect();
+  }
+
+  let follow;
+  transcript.addEventListener("htmx:beforeSwap", ({ target }) => {
+    if (target === tail()) follow = markTheEnd();
+  });
+  document.addEventListener("htmx:afterSettle", () => {
+    paint();
+    follow?.();
+    follow = null;
+  });
+  document.addEventListener("visibilitychange", connect);
+  document.body.addEventListener("changed", connect);
+
+  if (!location.hash) transcript.scrollIntoView({ block: "end" });
+  connect();
+})();

@@ -1,0 +1,68 @@
+"""What a person can do to a loop."""
+
+from flask import abort, url_for
+from flask.typing import ResponseReturnValue
+
+from flask_solidloop.admin import forms
+from flask_solidloop.admin.blueprint import ID, pages
+from flask_solidloop.admin.responses import done, found, render
+from flask_solidloop.engine.runtime import current_runtime
+from flask_solidloop.errors import InvalidTransition, did_you_mean
+from flask_solidloop.store import typed_subjects
+from flask_solidloop.store.models import Loop, Message
+
+
+@pages.get("/loops/new")
+def new_loop() -> str:
+    return render("new_loop.html", agents=list(current_runtime().agents))
+
+
+@pages.post("/loops")
+def start() -> ResponseReturnValue:
+    runtime, name = current_runtime(), forms.typed("agent")
+    if name not in runtime.agents:
+        abort(400, f"There is no agent {name!r:.100}. {did_you_mean(name[:100], runtime.agents)}")
+    subject, state = forms.typed("subject").strip(), forms.typed("state").strip()
+    with forms.checking():
+        loop = runtime.agents[name].start(
+            forms.typed("content"),
+            subject=typed_subjects.find(runtime.db, subject) if subject else None,
+            title=forms.typed("title").strip() or None,
+            state=forms.json_object(state, "The state") if state else None,
+        )
+    return done(url_for(".loop", loop_id=loop.id), leave=True)
+
+
+@pages.post(f"/loops/<{ID}:loop_id>/<any(pause, stop, freeze, unfreeze):verb>")
+def control(loop_id: int, verb: str) -> ResponseReturnValue:
+    getattr(found(Loop, loop_id), verb)()
+    return done(url_for(".loop", loop_id=loop_id))
+
+
+@pages.post(f"/loops/<{ID}:loop_id>/resume")
+def resume(loop_id: int) -> ResponseReturnValue:
+    found(Loop, loop_id).resume(budget=forms.budget())
+    return done(url_for(".loop", loop_id=loop_id))
+
+
+@pages.post(f"/loops/<{ID}:loop_id>/messages")
+def send(loop_id: int) -> ResponseReturnValue:
+    with forms.checking():
+        found(Loop, loop_id).send(forms.typed("content"))
+    return done(url_for(".loop", loop_id=loop_id))
+
+
+@pages.post(f"/messages/<{ID}:message_id>/cancel")
+def cancel(message_id: int) -> ResponseReturnValue:
+    message = found(Message, message_id)
+    if not message.cancel():
+        raise InvalidTransition("It is too late: the message has been delivered.")
+    return done(url_for(".loop", loop_id=message.loop_id))
+
+
+@pages.post(f"/messages/<{ID}:message_id>/fork")
+def fork(message_id: int) -> ResponseReturnValue:
+    message = found(Message, message_id)
+    with forms.checking():
+        copy = message.loop.fork(message)
+    return done(url_for(".loop", loop_id=copy.id), leave=True)

@@ -1,0 +1,93 @@
+"""The page of one message, tool call, wire event or MCP client, and what can be downloaded."""
+
+import json
+from collections.abc import Sequence
+from mimetypes import guess_extension
+from typing import Any
+
+from flask import Response, abort
+
+from flask_solidloop.admin import curl, selects, transcript
+from flask_solidloop.admin.blueprint import ID, pages
+from flask_solidloop.admin.responses import db, download, found, gone, render
+from flask_solidloop.admin.selects import WHOLE
+from flask_solidloop.content import attachments_of
+from flask_solidloop.store.models import Event, McpInboundSession, Message, ToolCall
+
+MOST_EVENTS = 20
+
+# Any other type, SVG above all, could carry a script.
+_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+@pages.get(f"/messages/<{ID}:message_id>")
+def message(message_id: int) -> str:
+    rows = db().execute(selects.messages(WHOLE).where(selects.message.id == message_id)).all()
+    (entry,) = transcript.entries(rows) or gone(Message, message_id)
+    events = latest_events(loop_id=entry.message.loop_id, message_id=message_id)
+    return render("message.html", entry=entry, events=events)
+
+
+@pages.get(f"/messages/<{ID}:message_id>/<any(text, reasoning):part>")
+def message_part(message_id: int, part: str) -> Response:
+    return download(getattr(found(Message, message_id), part), f"message-{message_id}-{part}.txt")
+
+
+@pages.get(f"/messages/<{ID}:message_id>/attachments/<{ID}:index>")
+def attachment(message_id: int, index: int) -> Response:
+    attachments = attachments_of(found(Message, message_id).content)
+    if index >= len(attachments):
+        abort(404, "The message has no such attachment.")
+    data, media_type = attachments[index].data, attachments[index].media_type
+    if media_type in _PICTURES:
+        return Response(data, mimetype=media_type)
+    return download(data, f"message-{message_id}-{index}{guess_extension(media_type) or ''}")
+
+
+@pages.get(f"/calls/<{ID}:call_id>")
+def call(call_id: int) -> str:
+    of_call = selects.call
+    rows = selects.calls(WHOLE).where(of_call.id == call_id)
+    rows = rows.add_columns(*of_call["call_id", "idempotency_key", "decided_at", "finished_at"])
+    rows = rows.add_columns(selects.head(of_call.raw_arguments, WHOLE).label("raw_arguments"))
+    row = db().execute(rows).first() or gone(ToolCall, call_id)
+    events = latest_events(loop_id=row.loop_id, tool_call_id=call_id)
+    return render("call.html", this=row, events=events)
+
+
+@pages.get(f"/calls/<{ID}:call_id>/arguments")
+def call_arguments(call_id: int) -> Response:
+    row = found(ToolCall, call_id)
+    text = row.raw_arguments if row.edited_arguments is None else json.dumps(row.arguments)
+    return download(text, f"call-{call_id}-arguments.json")
+
+
+@pages.get(f"/events/<{ID}:event_id>")
+def event(event_id: int) -> str:
+    row = found(Event, event_id)
+    bodies = {"request": row.request, "response": row.response}
+    command = curl.command(row, bodies["request"])
+    return render("event.html", this=row, bodies=bodies, curl=command, longest=WHOLE)
+
+
+@pages.get(f"/events/<{ID}:event_id>/request")
+def event_request(event_id: int) -> Response:
+    row = found(Event, event_id)
+    return download(row.request, curl.body_file(row))
+
+
+@pages.get(f"/events/<{ID}:event_id>/response")
+def event_response(event_id: int) -> Response:
+    return download(found(Event, event_id).response, f"event-{event_id}-response.txt")
+
+
+@pages.get(f"/clients/<{ID}:session_id>")
+def client(session_id: int) -> str:
+    row = found(McpInboundSession, session_id)
+    return render("client.html", this=row, events=latest_events(inbound_session_id=session_id))
+
+
+def latest_events(**links: int) -> Sequence[Any]:
+    """The first link must have an index."""
+    rows = selects.events().filter_by(**links).order_by((selects.event.id + 0).desc())
+    return db().execute(rows.limit(MOST_EVENTS)).all()

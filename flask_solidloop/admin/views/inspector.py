@@ -1,0 +1,86 @@
+"""Browses a loop's MCP server and calls it, as the loop's principal and in the visitor's name."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from flask import request
+
+from flask_solidloop.admin import forms
+from flask_solidloop.admin.blueprint import ID, pages
+from flask_solidloop.admin.responses import db, found, render, visitor
+from flask_solidloop.admin.selects import WHOLE
+from flask_solidloop.admin.views.details import latest_events
+from flask_solidloop.mcp.faults import McpFault
+from flask_solidloop.mcp.protocol import Json
+from flask_solidloop.store.models import McpSession
+from flask_solidloop.store.verbs import verbs
+
+
+@pages.get(f"/servers/<{ID}:session_id>")
+def server(session_id: int) -> str:
+    session = found(McpSession, session_id)
+    return render(
+        "server.html",
+        this=session,
+        tools=[(tool, forms.fields_of(tool.input_schema)) for tool in session.tools],
+        events=latest_events(loop_id=session.loop_id, mcp_session_id=session_id),
+    )
+
+
+@pages.post(f"/servers/<{ID}:session_id>/tools")
+def call_tool(session_id: int) -> str:
+    session, name = found(McpSession, session_id), forms.typed("name")
+    # By name, since a tool's row is written anew whenever its loop reopens.
+    tool = next((each for each in session.tools if each.name == name), None)
+    arguments = forms.arguments_for(tool.input_schema if tool else {})
+    return _answer(partial(session.call_tool, name, arguments, by=visitor()))
+
+
+@pages.post(f"/servers/<{ID}:session_id>/prompts")
+def get_prompt(session_id: int) -> str:
+    session = found(McpSession, session_id)
+    given = (key for key in request.form if key.startswith("field.") and request.form[key])
+    arguments = {key.removeprefix("field."): forms.typed(key) for key in given}
+    return _answer(partial(session.get_prompt, forms.typed("name"), arguments, by=visitor()))
+
+
+@pages.post(f"/servers/<{ID}:session_id>/resources")
+def read_resource(session_id: int) -> str:
+    session = found(McpSession, session_id)
+    return _answer(partial(session.read_resource, forms.typed("uri").strip(), by=visitor()))
+
+
+@pages.post(f"/servers/<{ID}:session_id>/offers")
+def offers(session_id: int) -> str:
+    """A POST, since it reaches the server and is logged. Only tools are stored."""
+    session = found(McpSession, session_id)
+
+    def ask() -> Json:
+        prompts, resources = verbs().list_offers(session, visitor())
+        return {"prompts": [(p, _prompt_fields(p)) for p in prompts], "resources": resources}
+
+    return _answer(ask, "offers.html", session_id=session_id)
+
+
+def _answer(ask: Callable[[], Json], template: str = "answer.html", **values: Any) -> str:
+    """It commits after a fault too, for the wire log."""
+    try:
+        result, fault = ask(), None
+    except McpFault as error:
+        result, fault = {}, str(error)
+    db().commit()
+    return render(template, result=result, fault=fault, longest=WHOLE, **values)
+
+
+def _prompt_fields(prompt: Json) -> list[forms.Field]:
+    listed = prompt.get("arguments")
+    named = [a for a in listed if isinstance(a, dict)] if isinstance(listed, list) else []
+    return [
+        forms.Field(str(a.get("name")), "string", a.get("required") is True, _about(a), [])
+        for a in named
+    ]
+
+
+def _about(entry: Json) -> str:
+    return str(entry.get("description") or "")

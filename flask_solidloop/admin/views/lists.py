@@ -1,0 +1,116 @@
+"""The lists, each with its filters."""
+
+from contextlib import suppress
+from typing import Any
+
+import sqlalchemy as sa
+
+from flask_solidloop.admin import selects
+from flask_solidloop.admin.blueprint import pages
+from flask_solidloop.admin.listing import Condition, Filter, among, by_id, one_of, page_of, row_id
+from flask_solidloop.admin.responses import render
+from flask_solidloop.admin.selects import LINE, call, event, head, loop, message
+from flask_solidloop.engine.runtime import current_runtime
+from flask_solidloop.store import typed_subjects
+from flask_solidloop.store.models import McpInboundSession, McpSession, McpTool
+from flask_solidloop.store.models.base import table_of
+from flask_solidloop.store.states import CallStatus, EventKind, LoopStatus, MessageStatus, Role
+
+SEARCHED = 10_000
+"""Characters, from the start of a message."""
+
+
+@pages.get("/loops")
+def loops() -> str:
+    agents = list(current_runtime().agents)
+    filters = [
+        Filter("search", _loop_matches, "title, first message, key or id"),
+        Filter("subject", _is_about, "customer:42", is_indexed=True),
+        by_id("parent", loop.parent_id),
+        one_of(loop.status, LoopStatus, is_indexed=True),
+        Filter("agent", lambda name: loop.agent == name, choices=agents, is_indexed=True),
+    ]
+    return render("loops.html", page=page_of(selects.loops(), loop.id, filters))
+
+
+@pages.get("/messages")
+def messages() -> str:
+    filters = [
+        Filter("search", lambda text: _has(head(message.text, SEARCHED), text), "text"),
+        by_id("loop", message.loop_id),
+        one_of(message.role, Role),
+        one_of(message.status, MessageStatus),
+    ]
+    return render("messages.html", page=page_of(selects.messages(LINE), message.id, filters))
+
+
+@pages.get("/calls")
+def calls() -> str:
+    filters = [
+        by_id("loop", call.loop_id),
+        Filter("function", lambda name: call.name == name, "its whole name", is_indexed=True),
+        one_of(call.status, CallStatus, is_indexed=True),
+    ]
+    return render("calls.html", page=page_of(selects.calls(LINE), call.id, filters))
+
+
+@pages.get("/events")
+def events() -> str:
+    filters = [
+        Filter("search", lambda text: _has(event.label, text), "model, method or tool"),
+        by_id("loop", event.loop_id),
+        by_id("client", event.inbound_session_id),
+        one_of(event.kind, EventKind),
+        Filter("outcome", _went, choices=("ok", "failed")),
+    ]
+    return render("events.html", page=page_of(selects.events(), event.id, filters))
+
+
+@pages.get("/servers")
+def servers() -> str:
+    session = table_of(McpSession).c
+    tools = sa.select(sa.func.count()).where(McpTool.session_id == session.id).scalar_subquery()
+    columns = session["id", "loop_id", "name", "transport", "protocol_version", "created_at"]
+    filters = [
+        Filter("search", lambda text: _has(session.name, text), "a server's name"),
+        by_id("loop", session.loop_id),
+    ]
+    rows = sa.select(*columns, tools.label("tools"))
+    return render("servers.html", page=page_of(rows, session.id, filters))
+
+
+@pages.get("/clients")
+def clients() -> str:
+    session = table_of(McpInboundSession).c
+    columns = session["id", "toolset", "by", "protocol_version", "last_used_at", "ended_at"]
+    rows = sa.select(*columns, head(session.client_info["name"].astext, LINE).label("client"))
+
+    def matches(text: str) -> Condition:
+        return _has(session.toolset, text) | _has(session.by, text)
+
+    filters = [Filter("search", matches, "toolset or principal")]
+    return render("clients.html", page=page_of(rows, session.id, filters))
+
+
+def _has(column: Any, text: str) -> Condition:
+    """All of its words, in any order and case."""
+    return sa.and_(*(column.icontains(word, autoescape=True) for word in text.split()[:10]))
+
+
+def _loop_matches(text: str) -> Condition:
+    matches = _has(loop.title, text) | _has(selects.opening(SEARCHED), text) | (loop.key == text)
+    with suppress(ValueError):
+        matches |= loop.id == row_id(text)
+    return matches
+
+
+def _is_about(text: str) -> Condition:
+    if len(text.replace(":", " ").split()) == 1:
+        return loop.subject_id == text
+    table, key = typed_subjects.split(current_runtime().db, text)
+    return (loop.subject_type == table) & (loop.subject_id == key)
+
+
+def _went(text: str) -> Condition:
+    failed = event.error.is_not(None) | (sa.func.coalesce(event.status_code, 0) >= 400)
+    return failed if among(("ok", "failed"))(text) == "failed" else ~failed

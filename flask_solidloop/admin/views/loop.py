@@ -1,0 +1,78 @@
+"""A loop's page, and what keeps it live: a stream of text, and its parts that change."""
+
+import logging
+from typing import Any
+
+import sqlalchemy as sa
+from flask import Response
+from flask.typing import ResponseReturnValue
+
+from flask_solidloop.admin import selects, transcript
+from flask_solidloop.admin.blueprint import ID, pages
+from flask_solidloop.admin.listing import argument, row_id
+from flask_solidloop.admin.responses import db, found, render
+from flask_solidloop.admin.timeline import timeline
+from flask_solidloop.engine import allowances
+from flask_solidloop.engine.agent_settings import setting
+from flask_solidloop.engine.runtime import current_runtime
+from flask_solidloop.limits import Budget
+from flask_solidloop.store.models import Callback, Loop, McpSession
+from flask_solidloop.store.progress import Cursor
+from flask_solidloop.web import sse
+
+logger = logging.getLogger("flask_solidloop")
+
+MOST_CHILDREN = 20
+
+_STREAMED = frozenset({"text", "reasoning", "revision"})
+
+
+@pages.get(f"/loops/<{ID}:loop_id>")
+def loop(loop_id: int) -> str:
+    row, before = found(Loop, loop_id), argument("before", row_id)
+    stretch = transcript.stretch(loop_id, before=before)
+    return render("loop.html", stretch=stretch, is_latest=before is None, **_standing(row))
+
+
+@pages.get(f"/loops/<{ID}:loop_id>/changes")
+def changes(loop_id: int) -> ResponseReturnValue:
+    row = db().get(Loop, loop_id)
+    stretch = transcript.stretch(loop_id, start=argument("start", row_id) or 0)
+    if row is None or stretch.has_earlier:
+        return "", 204, {"HX-Refresh": "true"}
+    return render("loop_changes.html", stretch=stretch, **_standing(row))
+
+
+@pages.get(f"/loops/<{ID}:loop_id>/stream")
+def stream(loop_id: int) -> Response:
+    """Finished messages come as HTML, so the stream starts past the end of any history."""
+    found(Loop, loop_id)
+    return sse.respond(current_runtime(), loop_id, _STREAMED, Cursor(position=10**17))
+
+
+def _standing(row: Loop) -> dict[str, Any]:
+    of_loop = selects.loop
+    children = selects.loops().where(of_loop.parent_id == row.id).order_by(of_loop.id.desc())
+    servers = sa.select(McpSession.id, McpSession.name).filter_by(loop_id=row.id)
+    return {
+        "this": row,
+        "title": db().execute(selects.loops().where(of_loop.id == row.id)).one().title,
+        "pending": transcript.pending(row.id),
+        "children": db().execute(children.limit(MOST_CHILDREN)).all(),
+        "servers": db().execute(servers.order_by(McpSession.id)).all(),
+        "hooks": db().execute(selects.given_up_hooks().where(Callback.loop_id == row.id)).all(),
+        "timeline": timeline(row.id),
+        "budget": _budget(row),
+    }
+
+
+def _budget(row: Loop) -> Budget | None:
+    if row.budget is not None:
+        return allowances.restored(row.budget)
+    try:
+        with db().begin_nested():
+            budget: Budget | None = setting(current_runtime().agent_of(row), "budget")
+    except Exception:  # The host's own code may be why the loop failed, and the page must open.
+        logger.debug("Loop %s: its budget cannot be read", row.id, exc_info=True)
+        return None
+    return budget

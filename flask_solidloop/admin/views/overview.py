@@ -1,0 +1,74 @@
+"""The first page: what is going on, and whether anyone is there to do it."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from flask_solidloop.admin import charts, selects
+from flask_solidloop.admin.blueprint import pages
+from flask_solidloop.admin.listing import among, argument
+from flask_solidloop.admin.responses import db, render
+from flask_solidloop.admin.views.approvals import NEEDS_A_PERSON
+from flask_solidloop.engine.runtime import current_runtime
+from flask_solidloop.store import fleet, queue
+from flask_solidloop.store.models import last_reap
+from flask_solidloop.store.models.base import NOW
+from flask_solidloop.store.queue import Queue
+from flask_solidloop.store.states import LoopStatus
+
+MOST_COUNTED = 50_000
+
+_worker, _job = fleet.table.c, queue.table.c
+
+
+@pages.get("/")
+def overview() -> str:
+    by_status = (selects.count_up_to(MOST_COUNTED, selects.loop.status == s) for s in LoopStatus)
+    workers = sa.select(
+        *_worker["hostname", "pid", "queues", "threads", "started_at", "seen_at"],
+        sa.func.cardinality(_worker.held).label("busy"),
+        fleet.IS_ALIVE.label("is_alive"),
+    ).order_by(fleet.IS_ALIVE.desc(), _worker.started_at)
+    return render(
+        "overview.html",
+        now=db().scalar(sa.select(NOW)),
+        counts=dict(zip(LoopStatus, db().execute(sa.select(*by_status)).one(), strict=True)),
+        most=MOST_COUNTED,
+        approvals=db().scalar(sa.select(selects.count_up_to(MOST_COUNTED, NEEDS_A_PERSON))),
+        backlog={each.name.lower(): _backlog(each) for each in Queue},
+        workers=db().execute(workers.limit(200)).all(),
+        reaped_at=db().scalar(sa.select(last_reap.c.ran_at)),
+        reap_interval=current_runtime().settings.reap_interval,
+        hooks=db().execute(selects.given_up_hooks()).all(),
+        latest=db().execute(selects.loops().order_by(selects.loop.id.desc()).limit(8)).all(),
+        range=_range(),
+    )
+
+
+@pages.get("/charts")
+def trends() -> str:
+    drawn, stride = charts.charts(_range())
+    return render("charts.html", charts=drawn, stride=stride, range=_range(), ranges=charts.RANGES)
+
+
+@pages.get("/pulse")
+def pulse() -> str:
+    """What every page shows: how many calls need a person, and queues that nobody serves."""
+    served = set(db().scalars(sa.select(sa.func.unnest(_worker.queues)).where(fleet.IS_ALIVE)))
+    return render(
+        "pulse.html",
+        approvals=db().scalar(sa.select(selects.count_up_to(99, NEEDS_A_PERSON))),
+        unserved=[each.name.lower() for each in Queue if each not in served],
+    )
+
+
+def _range() -> str:
+    return argument("range", among(charts.RANGES)) or "day"
+
+
+def _backlog(which: Queue) -> Any:
+    """How many jobs are due, and since when the oldest is."""
+    is_due = _job.available_at <= sa.select(NOW).scalar_subquery()
+    due = (queue.IS_QUEUED, _job.queue_name == which.value, is_due)
+    oldest = sa.select(sa.func.min(_job.available_at)).where(*due).scalar_subquery()
+    return db().execute(sa.select(selects.count_up_to(MOST_COUNTED, *due), oldest)).one()
