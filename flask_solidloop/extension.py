@@ -7,10 +7,11 @@ from typing import TypeVar
 from flask import Flask, Response
 from flask_sqlalchemy import SQLAlchemy
 
+from flask_solidloop.admin import AdminAuth, Door, mount
 from flask_solidloop.agent import Agent
 from flask_solidloop.cli import commands
 from flask_solidloop.config import Settings
-from flask_solidloop.engine import reaper, tool_layers, turn_layers
+from flask_solidloop.engine import erasure, reaper, retention, tool_layers, turn_layers
 from flask_solidloop.engine.agent_settings import check_class
 from flask_solidloop.engine.runtime import AnyAgent, Runtime, current_runtime
 from flask_solidloop.engine.verbs import EngineVerbs
@@ -22,6 +23,7 @@ from flask_solidloop.store.models import Loop
 from flask_solidloop.web import sse
 
 AgentClass = TypeVar("AgentClass", bound=type[AnyAgent])
+Auth = TypeVar("Auth", bound=AdminAuth)
 
 
 class SolidLoop:
@@ -31,6 +33,7 @@ class SolidLoop:
         self.llm_middlewares = turn_layers.built_in()
         self.tool_middlewares = tool_layers.built_in()
         self._agents: dict[str, type[AnyAgent]] = {}
+        self._door = Door()
         if app is not None:
             self.init_app(app)
 
@@ -50,6 +53,8 @@ class SolidLoop:
         runtime.verbs = EngineVerbs(runtime)
         app.extensions["solidloop"] = runtime
         app.cli.add_command(commands)
+        if runtime.settings.admin_prefix:
+            mount(app, runtime.settings.admin_prefix, self._door)
         hide_from_autogenerate()
 
     def agent(self, agent: AgentClass) -> AgentClass:
@@ -71,6 +76,11 @@ class SolidLoop:
         self._agents[agent.name] = agent
         return agent
 
+    def admin_auth(self, auth: Auth) -> Auth:
+        """Decorates a function of the request. That returns who is looking, or refuses."""
+        self._door.guard_with(auth)
+        return auth
+
     def stream_response(
         self, loop: Loop, *, include: Iterable[str] = ("text", "status")
     ) -> Response:
@@ -80,6 +90,14 @@ class SolidLoop:
     def reap(self) -> list[str]:
         """Repairs what dead workers and lost jobs left behind. Returns a line for each repair."""
         return [str(repair) for repair in reaper.reap(current_runtime())]
+
+    def prune(self, *, dry_run: bool = False) -> retention.Pruned:
+        """Deletes what the retention settings let go of, in transactions of its own."""
+        return (retention.count if dry_run else retention.prune)(current_runtime())
+
+    def erase(self, subject: object) -> None:
+        """Removes all that is stored about this row, which may be deleted. The caller commits."""
+        erasure.erase(current_runtime(), subject)
 
 
 def _database_of(app: Flask) -> SQLAlchemy:

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from flask.cli import AppGroup
 
 from flask_solidloop.cli.install import install
+from flask_solidloop.cli.prune import prune
 from flask_solidloop.cli.reap import reap
 from flask_solidloop.cli.run import run
 from flask_solidloop.cli.upgrade import upgrade
@@ -32,6 +33,6 @@ class _Commands(AppGroup):
 
 commands = _Commands(
     "solidloop",
-    [upgrade, install, worker, run, reap, verify_reasoning],
+    [upgrade, install, worker, run, reap, prune, verify_reasoning],
     help="Run and look after durable agents.",
 )

@@ -79,5 +79,10 @@ def person(given: Any) -> str | None:
     """A row goes by its table and key, since its `str` may hold anything."""
     if given is None:
         return None
-    name = " ".join(subjects.identify(given)) if subjects.is_row(given) else str(given)
-    return storable(name[:LONGEST_TITLE])
+    if subjects.is_row(given):
+        return name_of(subjects.identify(given))
+    return storable(str(given)[:LONGEST_TITLE])
+
+
+def name_of(subject: tuple[str, str]) -> str:
+    return storable(" ".join(subject)[:LONGEST_TITLE])

@@ -4,7 +4,7 @@ Applied at once, `ctx.loop.stop()` would lock the loop for as long as the tool r
 very call that is about to return.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -44,3 +44,8 @@ def held_for(loop: Loop) -> list[Control] | None:
     """That list, if the caller is inside a step of this loop's family."""
     held = _held.get()
     return held.get((loop.ancestors or [loop.id])[0]) if held else None
+
+
+def held_for_any(root_ids: Iterable[int]) -> list[Control] | None:
+    held = _held.get()
+    return next((held[root_id] for root_id in root_ids if root_id in held), None)

@@ -13,6 +13,7 @@ from dramatiq.worker import WorkerThread
 from flask_solidloop.engine.keeper import Keeper
 from flask_solidloop.engine.pickup import perform
 from flask_solidloop.engine.reaper import reap
+from flask_solidloop.engine.retention import keep_pruning
 from flask_solidloop.engine.runtime import JobKind, Runtime
 from flask_solidloop.engine.shift import Shift
 from flask_solidloop.jobs.broker import Broker
@@ -48,6 +49,7 @@ class Worker:
                 ("keeper", self._keeper.run),
                 ("broadcast", self._shift.broadcast.run),
                 ("reaper", self._keep_reaping),
+                ("pruner", lambda stopped: keep_pruning(runtime, stopped)),
             ]
         ]
 

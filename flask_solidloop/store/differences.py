@@ -2,6 +2,9 @@
 
 import sqlalchemy as sa
 
+LINK_BYTES = 1024
+"""Following one link of a chain takes about as long as reading this much."""
+
 
 def difference(base: bytes, body: bytes) -> tuple[int, bytes, int]:
     """How many bytes the two share at the head, what `body` has next, and the same at the tail."""
@@ -10,15 +13,26 @@ def difference(base: bytes, body: bytes) -> tuple[int, bytes, int]:
     return head, body[head : len(body) - tail], tail
 
 
-def rebuild(connection: sa.Connection, events: sa.Table, event_id: int) -> bytes:
-    """The whole request of an event. Empty if the event is gone."""
+def is_too_heavy(weight: int, body: bytes) -> bool:
+    """Whether to begin a new chain. So a read costs by the request's size, not the loop's age.
+
+    A whole request is then at most a third of what its chain weighed, and growth stays linear.
+    """
+    return weight > 3 * len(body) + 100 * LINK_BYTES
+
+
+def rebuild(connection: sa.Connection, events: sa.Table, event_id: int) -> tuple[bytes, int]:
+    """The whole request of an event, and the weight of its chain. Empty if the event is gone."""
     links = sa.select(*events.c["id", "base_id", "kept_head", "request_change", "kept_tail"])
     chain = links.where(events.c.id == event_id).cte(recursive=True)
-    chain = chain.union_all(links.where(events.c.id == chain.c.base_id))
-    body = bytearray()
+    # The LIMIT forbids a hash join, which on old statistics reads the table once for each link.
+    base = links.where(events.c.id == chain.c.base_id).correlate(chain).limit(1).lateral()
+    chain = chain.union_all(sa.select(base).select_from(chain.join(base, sa.true())))
+    body, weight = bytearray(), 0
     for _, _, head, change, tail in connection.execute(sa.select(chain).order_by(chain.c.id)):
         body[head : len(body) - tail] = change
-    return bytes(body)
+        weight += LINK_BYTES + len(change)
+    return bytes(body), weight
 
 
 def _shared(one: bytes, other: bytes, most: int, *, at_tail: bool) -> int:

@@ -24,6 +24,8 @@ class StoredRequest:
 
     event_id: int
     body: bytes = field(repr=False)
+    weight: int
+    """What it takes to rebuild it, in bytes."""
 
 
 def log(
@@ -38,7 +40,10 @@ def log(
 ) -> StoredRequest:
     """`links` are further columns. `stored` attachments are left out of the bodies."""
     body = attachments.cut_from(record.request, stored)
+    if base and differences.is_too_heavy(base.weight, body):
+        base = None
     head, change, tail = differences.difference(base.body, body) if base else (0, body, 0)
+    weight = (base.weight if base else 0) + differences.LINK_BYTES + len(change)
     row = {
         "kind": kind,
         "label": label and storable(label[:_LONGEST_LABEL]),
@@ -55,9 +60,16 @@ def log(
         "request_change": change,
         "response_body": attachments.cut_from(record.response, stored),
     }
-    return StoredRequest(connection.execute(_INSERT, row | links).scalar_one(), body)
+    return StoredRequest(connection.execute(_INSERT, row | links).scalar_one(), body, weight)
 
 
 def read_request(connection: sa.Connection, event_id: int) -> StoredRequest | None:
-    body = differences.rebuild(connection, table, event_id)
-    return StoredRequest(event_id, body) if body else None
+    body, weight = differences.rebuild(connection, table, event_id)
+    return StoredRequest(event_id, body, weight) if body else None
+
+
+def store_whole(connection: sa.Connection, event_id: int) -> None:
+    """Frees its request from the earlier ones. Its loop must be locked."""
+    body, _ = differences.rebuild(connection, table, event_id)
+    whole = {"base_id": None, "kept_head": 0, "kept_tail": 0, "request_change": body}
+    connection.execute(table.update().where(table.c.id == event_id).values(whole))

@@ -15,11 +15,13 @@ CHANNEL = "solidloop_live"
 
 _IDS_PER_NOTICE = 350  # A NOTIFY holds under 8,000 bytes.
 _NOTIFY = sa.select(sa.func.pg_notify(CHANNEL, sa.bindparam("ids")))
+# The lock keeps text from arriving behind the sweep of a delete that has yet to commit.
 _APPEND = sa.text("""
     INSERT INTO solid_loop.live_text (message_id, kind, start, text)
     SELECT chunk.* FROM unnest(CAST(:ids AS bigint[]), CAST(:kinds AS text[]),
                                CAST(:starts AS integer[]), CAST(:texts AS text[])) AS chunk (id)
     JOIN solid_loop.messages USING (id) WHERE status = 'streaming'
+    FOR KEY SHARE OF messages SKIP LOCKED
     ON CONFLICT DO NOTHING""")
 
 

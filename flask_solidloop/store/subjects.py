@@ -22,8 +22,11 @@ def is_row(subject: Any) -> bool:
     return isinstance(sa.inspect(unwrap(subject), raiseerr=False), InstanceState)
 
 
-def identify(subject: Any) -> tuple[str, str]:
-    """The table names it, not the class, so that a model can be renamed or moved."""
+def identify(subject: Any, *, by_key_alone: bool = False) -> tuple[str, str]:
+    """The table names it, not the class, so that a model can be renamed or moved.
+
+    With `by_key_alone`, `Customer(id=42)` stands for that row, which may be gone.
+    """
     if not is_row(subject):
         raise TypeError(
             f"A subject is a row of one of your models, not {type(unwrap(subject)).__name__}. "
@@ -32,9 +35,12 @@ def identify(subject: Any) -> tuple[str, str]:
     state: InstanceState[Any] = sa.inspect(unwrap(subject))
     if state.identity is None and state.session is not None:
         state.session.flush()
-    if state.identity is None:
+    identity = state.identity
+    if identity is None and by_key_alone:
+        identity = tuple(state.mapper.primary_key_from_instance(state.obj()))
+    if identity is None or None in identity:
         raise ValueError("The subject has no primary key yet. Call db.session.add(subject) first.")
-    key = [str(part) for part in to_jsonable_python(state.identity, serialize_unknown=True)]
+    key = [str(part) for part in to_jsonable_python(identity, serialize_unknown=True)]
     return _table_name(state.mapper), key[0] if len(key) == 1 else json.dumps(key)
 
 

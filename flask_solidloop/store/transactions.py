@@ -47,6 +47,11 @@ def is_waited_out(error: BaseException, attempt: int) -> bool:
     return True
 
 
+def holder_of(error: sa.exc.DBAPIError) -> str:
+    """The table whose constraint refused a delete."""
+    return cast(psycopg.Error, error.orig).diag.table_name or "another table"
+
+
 def sever(connection: sa.Connection) -> None:
     """Ends another thread's connection, and so its locks. It works through PgBouncer too."""
     with suppress(sa.exc.SQLAlchemyError, psycopg.Error, OSError):

@@ -201,6 +201,7 @@ CREATE TABLE solid_loop.events (
     CONSTRAINT events_known_kind CHECK (kind IN ('model', 'mcp', 'inbound')),
     CONSTRAINT events_outbound_has_a_loop CHECK ((loop_id IS NULL) = (kind = 'inbound'))
 );
+CREATE INDEX events_by_asker ON solid_loop.events (by) WHERE by IS NOT NULL AND loop_id IS NOT NULL;
 CREATE INDEX events_by_created_at ON solid_loop.events (created_at);
 CREATE INDEX events_by_inbound_session ON solid_loop.events (inbound_session_id, id)
     WHERE inbound_session_id IS NOT NULL;
@@ -329,6 +330,8 @@ CREATE TABLE solid_loop.tool_calls (
             'cancelled'))),
     CONSTRAINT tool_calls_running_is_claimed CHECK ((claim IS NOT NULL) = (status = 'running'))
 );
+CREATE INDEX tool_calls_by_decider ON solid_loop.tool_calls (decided_by)
+    WHERE decided_by IS NOT NULL;
 CREATE INDEX tool_calls_by_due_at ON solid_loop.tool_calls (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX tool_calls_by_message ON solid_loop.tool_calls (message_id);
 CREATE INDEX tool_calls_by_name ON solid_loop.tool_calls (name, id);

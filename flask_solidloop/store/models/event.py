@@ -37,6 +37,11 @@ class Event(Base, About):
         where_set("events_by_inbound_session", "inbound_session_id", "id"),
         where_set("events_by_subject", "subject_id", "subject_type"),
         sa.Index("events_by_created_at", "created_at"),
+        sa.Index(
+            "events_by_asker",
+            "by",
+            postgresql_where=sa.text("by IS NOT NULL AND loop_id IS NOT NULL"),
+        ),
     )
 
     id: Mapped[Id]
@@ -73,7 +78,8 @@ class Event(Base, About):
     @property
     def request(self) -> str:
         """The body that was sent, exactly."""
-        return self._text(differences.rebuild(self._session.connection(), table_of(Event), self.id))
+        body, _ = differences.rebuild(self._session.connection(), table_of(Event), self.id)
+        return self._text(body)
 
     @property
     def response(self) -> str:

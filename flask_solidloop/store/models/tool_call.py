@@ -51,6 +51,7 @@ class ToolCall(Base, Work):
             postgresql_where=sa.text("status <> 'completed'"),
         ),
         where_set("tool_calls_by_due_at", "due_at"),
+        where_set("tool_calls_by_decider", "decided_by"),
     )
 
     id: Mapped[Id]
