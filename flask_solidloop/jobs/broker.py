@@ -24,6 +24,8 @@ class Broker(PostgresBroker):  # type: ignore[misc]
         """The messages that have a thread, in any queue."""
         self.claiming = Lock()
         self.wakeups: dict[str, Event] = {}
+        self.line: dict[str, Event] = {}
+        """The queues that want a thread. They take turns, so no backlog starves another queue."""
 
     def declare_queue(self, queue_name: str) -> None:
         """Without the twin for delayed messages and its connection: `available_at` delays ours."""
@@ -39,6 +41,15 @@ class Broker(PostgresBroker):  # type: ignore[misc]
         for wakeup in self.wakeups.values():
             wakeup.set()
 
+    @property
+    def free_threads(self) -> int:
+        return self.threads() - len(self.taken)
+
+    def call_next_in_line(self) -> None:
+        if self.free_threads > 0:
+            for wakeup in list(self.line.values())[:1]:
+                wakeup.set()
+
 
 class _Consumer(PostgresConsumer):  # type: ignore[misc]
     wakeup: Event
@@ -50,23 +61,27 @@ class _Consumer(PostgresConsumer):  # type: ignore[misc]
         broker.notifier.unsubscribe(self.channel, stock)
 
     def claim(self, limit: int) -> None:
-        with self.broker.claiming:
-            if (free := self.broker.threads() - len(self.broker.taken)) > 0:
+        broker = self.broker
+        with broker.claiming:
+            broker.line[self.queue_name] = self.wakeup  # Before counting, so that no ack misses it.
+            if (free := broker.free_threads) > 0 and next(iter(broker.line)) == self.queue_name:
+                del broker.line[self.queue_name]
                 super().claim(min(limit, free))
-                self.broker.taken.update(message.message_id for message in self.buffer)
+                broker.taken.update(message.message_id for message in self.buffer)
+        broker.call_next_in_line()
 
     def ack(self, message: dramatiq.MessageProxy) -> None:
         """The claim's transaction removed its row. If there was none, the reaper rings again."""
-        was_full = len(self.broker.taken) >= self.broker.threads()
         self.in_processing.discard(message.message_id)
         self.broker.taken.discard(message.message_id)
-        if was_full or self.broker.claiming.locked():
-            self.broker.wake()
+        self.broker.call_next_in_line()
 
     nack = ack
 
     def close(self) -> None:
-        self.broker.taken.difference_update(message.message_id for message in self.buffer)
+        with self.broker.claiming:
+            self.broker.line.pop(self.queue_name, None)
+            self.broker.taken.difference_update(message.message_id for message in self.buffer)
         super().close()
 
 

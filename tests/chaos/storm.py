@@ -24,7 +24,8 @@ from tests.harness.waiting import until
 
 LEASE = 2
 TOOLS = ["book", "book", "book_and_commit", "refund", "order", "child"]
-HOLDERS = "SELECT pid FROM solid_loop.workers WHERE held <> '{}' AND alive_until > now()"
+HOLDERS = """SELECT pid FROM solid_loop.workers
+             WHERE held && ARRAY(SELECT claim FROM solid_loop.{} WHERE claim IS NOT NULL)"""
 UNFINISHED = """SELECT (SELECT count(*) FROM solid_loop.loops WHERE finished_at IS NULL)
                      + (SELECT count(*) FROM solid_loop.callbacks)"""
 EXPECTED_ENTRIES = """
@@ -65,7 +66,7 @@ class Storm(ExitStack):
         self.unstarted = loops
         for done, blow in enumerate(blows):
             self.start_loops(self.unstarted // (len(blows) - done))
-            blow(self.busy_worker())
+            blow(self.worker_holding("loops" if done % 2 else "tool_calls"))
         until(lambda: self.play_people() or not self.ask(UNFINISHED)[0][0], 150 + loops)
         return self.verify()
 
@@ -76,14 +77,14 @@ class Storm(ExitStack):
             db.session.commit()
         self.unstarted = max(0, self.unstarted - count)
 
-    def busy_worker(self):
-        """Waits for one that holds a claim, so that no blow is wasted."""
+    def worker_holding(self, table):
+        """Waits for one that is in a turn, or in a tool, so that no blow is wasted."""
 
         def busy():
             self.play_people()
             if not self.ask(UNFINISHED)[0][0]:
                 self.start_loops(1)
-            pids = {pid for (pid,) in self.ask(HOLDERS)}
+            pids = {pid for (pid,) in self.ask(HOLDERS.format(table))}
             return [worker for worker in self.workers if worker.pid in pids]
 
         return self.random.choice(until(busy, 120))

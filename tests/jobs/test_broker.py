@@ -59,3 +59,19 @@ def test_a_new_loop_gets_its_turn_while_a_long_one_is_still_running(site, model)
     steps = long.steps
     site.until(lambda: long.steps > steps)
     site.commit(long.stop())
+
+
+def test_a_backlog_of_turns_does_not_starve_tool_calls(site):
+    order, busy = [], Gate()
+    site.tools.tool(lambda: order.append("tool"), name="act", requires_approval=True)
+    asking, talking = site.agent(), site.agent("Talking")
+    script(asking, call("act"), "Done.")
+    script(talking, *[lambda body: busy.wait() or order.append("turn") or "Hi."] * 12)
+    site.worker(threads=1)
+    [approval] = site.start(asking).wait(30).pending_approvals
+    loops = [site.start(talking) for _ in range(12)]
+    site.until(lambda: len(site.jobs()) == 11)
+    site.commit(approval.approve())
+    busy.open()
+    assert {loop.wait(30).output for loop in loops} == {"Hi."}
+    assert order.index("tool") <= 3
