@@ -7,6 +7,7 @@ import psycopg
 import sqlalchemy as sa
 from flask.cli import AppGroup
 
+from flask_solidloop.cli.doctor import doctor
 from flask_solidloop.cli.install import install
 from flask_solidloop.cli.prune import prune
 from flask_solidloop.cli.reap import reap
@@ -33,6 +34,6 @@ class _Commands(AppGroup):
 
 commands = _Commands(
     "solidloop",
-    [upgrade, install, worker, run, reap, prune, verify_reasoning],
+    [upgrade, install, worker, run, reap, prune, doctor, verify_reasoning],
     help="Run and look after durable agents.",
 )

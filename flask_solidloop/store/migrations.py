@@ -2,6 +2,9 @@
 
 Revisions are numbered, and each is handed its `op`. Alembic's own `op` is a global, which the
 host's migration is using when it calls ours.
+
+One that sets `transactional = False` runs outside a transaction, to build an index concurrently.
+It may be cut off and run again, so its statements say IF NOT EXISTS.
 """
 
 import time
@@ -21,6 +24,11 @@ VERSION_TABLE = "solid_loop_version"
 UPGRADE_LOCK = int.from_bytes(b"solidlp")
 
 _PACKAGE = Path(__file__).parents[1]
+_ABANDONED_INDEXES = f"""
+    SELECT indexrelid::regclass::text FROM pg_index JOIN pg_class ON oid = indexrelid
+    WHERE relnamespace = to_regnamespace('{SCHEMA}') AND NOT indisvalid AND NOT EXISTS (
+        SELECT FROM pg_stat_progress_create_index
+        WHERE datname = current_database() AND coalesce(relid, indrelid) = indrelid)"""
 
 
 @cache
@@ -55,6 +63,11 @@ def check_schema(connection: sa.Connection) -> None:
             f"The Flask-SolidLoop tables are at revision {current}, and this version needs "
             f"{head()}. Run `flask solidloop upgrade`."
         )
+
+
+def abandoned_indexes(connection: sa.Connection) -> list[str]:
+    """What a concurrent build leaves when it is cut off: an index that no query may use."""
+    return list(connection.exec_driver_sql(_ABANDONED_INDEXES).scalars())
 
 
 def upgrade(connection: sa.Connection | sa.Engine, revision: str = "head") -> list[str]:
@@ -97,12 +110,19 @@ def _apply(engine: sa.Engine, script: Script) -> bool:
         if getattr(script.module, "transactional", True):
             script.module.upgrade(Operations(_context(connection)))
         else:
-            # A concurrent index waits for every snapshot, and a driver's last query may keep one.
-            connection.exec_driver_sql("SELECT")
-            with engine.execution_options(isolation_level="AUTOCOMMIT").connect() as outside:
-                script.module.upgrade(Operations(_context(outside)))
+            # This transaction holds the turn for as long as the build takes. The statement also
+            # ends the snapshot that a driver's last query may keep, which the build would wait for.
+            connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+            _apply_outside(engine, script)
         _context(connection).stamp(history(), script.revision)
         return True
+
+
+def _apply_outside(engine: sa.Engine, script: Script) -> None:
+    with engine.execution_options(isolation_level="AUTOCOMMIT").connect() as outside:
+        for index in abandoned_indexes(outside):  # IF NOT EXISTS would take it for finished.
+            outside.exec_driver_sql(f"DROP INDEX CONCURRENTLY {index}")
+        script.module.upgrade(Operations(_context(outside)))
 
 
 def _take_turn(connection: sa.Connection) -> None:

@@ -1,0 +1,33 @@
+"""A host that runs Dramatiq itself, on the very table that our jobs are in."""
+
+import dramatiq
+import dramatiq.broker
+from dramatiq_postgres import PostgresBroker
+from psycopg_pool import ConnectionPool
+
+from flask_solidloop.testing import call, script
+from tests.harness.waiting import until
+
+
+def test_each_side_runs_its_own_jobs_and_leaves_the_others(site, monkeypatch):
+    url, mailed = site.url.replace("+psycopg", ""), []
+    pool = site.enter_context(ConnectionPool(url, min_size=1, max_size=10, open=True))
+    broker = PostgresBroker(pool=pool, results=False, middleware=[])
+    site.callback(broker.close)
+    monkeypatch.setattr(dramatiq.broker, "global_broker", broker)
+    mail = dramatiq.actor(lambda text: mailed.append(text), actor_name="mail")
+
+    site.tools.tool(lambda text: mail.send(text) and "Queued.", name="notify")
+    script(agent := site.agent(), call("notify", text="From a tool."), "Done.")
+    mail.send("From before.")
+    site.worker()
+    assert (site.start(agent).wait(30).output, mailed) == ("Done.", [])
+    assert (dramatiq.get_broker(), broker.get_declared_actors()) == (broker, {"mail"})
+
+    theirs = dramatiq.Worker(broker, worker_threads=1, worker_timeout=50)
+    theirs.start()
+    site.callback(theirs.stop)
+    script(agent, call("notify", text="Side by side."), "Done.")
+    assert site.start(agent).wait(30).output == "Done."
+    until(lambda: len(mailed) == 3)
+    assert sorted(mailed) == ["From a tool.", "From before.", "Side by side."]
