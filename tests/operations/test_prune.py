@@ -1,5 +1,6 @@
 """Retention: what goes, and what is spared."""
 
+import re
 from datetime import timedelta
 
 import pytest
@@ -162,6 +163,16 @@ def test_a_dry_run_deletes_nothing(site):
     skip_time(60 * DAY)
     assert "Would delete 0 events, 0 inbound MCP sessions and 1 loop," in command(site, "--dry-run")
     assert remaining(site) == loops
+
+
+def test_a_terminal_sees_a_bar_fill_up(site, monkeypatch):
+    monkeypatch.setattr(ExpiredLoops, "page_size", 1)
+    monkeypatch.setattr("click._termui_impl.isatty", lambda stream: True)
+    finished(site, 2)
+    skip_time(60 * DAY)
+    result = site.app.test_cli_runner().invoke(args=["solidloop", "prune"])
+    assert re.findall(r"\d+%", result.stderr) == ["0%", "50%", "100%"]
+    assert result.stdout == "Deleted 0 events, 0 inbound MCP sessions and 2 loops.\n"
 
 
 def test_all_is_kept_by_default(make_site):
