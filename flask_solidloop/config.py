@@ -7,6 +7,7 @@ from math import isfinite
 from typing import Any, Self
 
 import sqlalchemy as sa
+from pydantic import TypeAdapter
 
 from flask_solidloop.errors import ConfigurationError, did_you_mean
 
@@ -26,6 +27,7 @@ class Settings:
     event_retention: float | None = None
     mcp_inbound_session_retention: float | None = None
     loop_retention: float | None = None
+    trace_content: bool = False
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
@@ -99,4 +101,5 @@ _READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "event_retention": _RETENTION,
     "mcp_inbound_session_retention": _RETENTION,
     "loop_retention": _RETENTION,
+    "trace_content": (TypeAdapter(bool).validate_python, "True or False"),
 }

@@ -11,7 +11,7 @@ from flask_solidloop.admin import AdminAuth, Door, mount
 from flask_solidloop.agent import Agent
 from flask_solidloop.cli import commands
 from flask_solidloop.config import Settings
-from flask_solidloop.engine import erasure, reaper, retention, tool_layers, turn_layers
+from flask_solidloop.engine import erasure, logs, reaper, retention, tool_layers, turn_layers
 from flask_solidloop.engine.agent_settings import check_class
 from flask_solidloop.engine.runtime import AnyAgent, Runtime, current_runtime
 from flask_solidloop.engine.verbs import EngineVerbs
@@ -53,6 +53,7 @@ class SolidLoop:
         runtime.verbs = EngineVerbs(runtime)
         app.extensions["solidloop"] = runtime
         app.cli.add_command(commands)
+        app.logger.addFilter(logs.label)
         if runtime.settings.admin_prefix:
             mount(app, runtime.settings.admin_prefix, self._door)
         hide_from_autogenerate()

@@ -15,6 +15,7 @@ from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.errors import did_you_mean
 from flask_solidloop.jobs.supervisor import supervise
 from flask_solidloop.jobs.worker import Worker
+from flask_solidloop.llm.pricing import price_tables
 from flask_solidloop.store.queue import Queue
 
 logger = logging.getLogger("flask_solidloop")
@@ -67,6 +68,7 @@ def worker(
         command = [sys.executable, *sys.orig_argv[1:], f"--supervisor={os.getpid()}"]
         return supervise(command, processes, signals)
 
+    price_tables()  # Or the first turn, which may be one that was handed back, waits for them.
     running = Worker(runtime, threads, queues)
     running.start()
     agents = ", ".join(runtime.agents) or "none (is their module imported?)"

@@ -34,7 +34,7 @@ class HookStep(Step[CallbackRow]):
         return nullcontext()  # It is no step of the loop, so its controls apply at once.
 
     def after(self, error: BaseException) -> Outcome[CallbackRow]:
-        logger.error("Loop %s: %s raised", self.loop.id, self.row.hook, exc_info=error)
+        logger.error("%s raised", self.row.hook, exc_info=error)
         self._has_written = False
         return partial(try_again, why=faults.describe(error))
 
@@ -62,9 +62,7 @@ def try_again(change: Change, row: CallbackRow, why: str) -> None:
     if row.attempts < MOST_ATTEMPTS:
         change.ring(row, change.after(2**row.attempts))
     else:
-        logger.error(
-            "Loop %s: %s is given up after %s attempts", row.loop_id, row.hook, row.attempts
-        )
+        logger.error("%s is given up after %s attempts", row.hook, row.attempts)
 
 
 def _done(change: Change, row: CallbackRow) -> None:

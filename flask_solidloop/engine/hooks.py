@@ -6,6 +6,7 @@ from functools import partial
 
 from flask_solidloop.engine import transitions
 from flask_solidloop.engine.change import Change, Control
+from flask_solidloop.engine.logs import about_loop
 from flask_solidloop.engine.own_step import holding_controls
 from flask_solidloop.engine.runtime import AnyAgent
 from flask_solidloop.mcp.methods import FAILURES
@@ -64,6 +65,7 @@ def _run(change: Change, loop: LoopRow, hook: str, argument: Callable[[], object
     controls: list[Control] = []
     try:
         with (
+            about_loop(loop.id),
             holding_controls(loop, controls),
             change.session.begin_nested(),
             commits_refused(change.session, hook),
@@ -72,7 +74,8 @@ def _run(change: Change, loop: LoopRow, hook: str, argument: Callable[[], object
     except FAILURES as error:
         if is_passing(error):
             raise
-        logger.exception("Loop %s: %s.%s raised", loop.id, loop.agent, hook)
+        with about_loop(loop.id):
+            logger.exception("%s.%s raised", loop.agent, hook)
         why = f"{hook} raised {type(error).__name__}: {error}"
         if loop.status in (LoopStatus.STOPPED, LoopStatus.FAILED):
             loop.error = transitions.error_text("\n".join(filter(None, [loop.error, why])))

@@ -10,8 +10,10 @@ from flask_solidloop.engine import faults, transitions
 from flask_solidloop.engine.change import Change, Claim
 from flask_solidloop.engine.commit import commit
 from flask_solidloop.engine.hook_step import HookStep, try_again
+from flask_solidloop.engine.logs import about_loop
 from flask_solidloop.engine.runtime import Job, JobKind
 from flask_solidloop.engine.shift import Shift
+from flask_solidloop.engine.spans import traced
 from flask_solidloop.engine.step import Step
 from flask_solidloop.engine.tool_step import ToolStep
 from flask_solidloop.engine.turn_step import TurnStep
@@ -38,9 +40,12 @@ _STEPS: dict[type[WorkRow], type[Step[Any]]] = {
 
 def perform(shift: Shift, job: Job) -> None:
     takes = partial(shift.takes, since=time.monotonic())
-    claim = pick_up(shift, job)
+    with about_loop(job.loop_id):
+        claim = pick_up(shift, job)
     while claim:
-        claim = step_for(shift, claim).run(takes)
+        step = step_for(shift, claim)
+        with about_loop(claim.loop.id), traced(step):
+            claim = step.run(takes)
 
 
 def step_for(shift: Shift, claim: Claim) -> Step[Any]:
@@ -60,7 +65,7 @@ def pick_up(shift: Shift, job: Job) -> Claim | None:
                     continue
                 if fault:
                     raise
-                logger.exception("Loop %s: its next step cannot be claimed", job.loop_id)
+                logger.exception("Its next step cannot be claimed")
                 fault = error
             else:
                 shift.broadcast.announce(change.saved)

@@ -6,6 +6,7 @@ from uuid import UUID
 from flask_solidloop.engine import call_transitions, hook_step, transitions
 from flask_solidloop.engine.change import Change
 from flask_solidloop.engine.commit import join
+from flask_solidloop.engine.logs import about_loop
 from flask_solidloop.engine.pickup import rung_row
 from flask_solidloop.engine.runtime import JobKind, Runtime
 from flask_solidloop.store import damage, fleet, live
@@ -38,7 +39,7 @@ def reap(runtime: Runtime, worker_id: UUID | None = None) -> list[Damage]:
 
 
 def _repair(runtime: Runtime, found: Damage, limits: tuple[float, float]) -> bool:
-    with runtime.fresh_session() as session:
+    with about_loop(found.loop_id), runtime.fresh_session() as session:
         try:
             change = Change(runtime)
             loop = change.lock(found.loop_id, skip_locked=True)
@@ -51,9 +52,9 @@ def _repair(runtime: Runtime, found: Damage, limits: tuple[float, float]) -> boo
         except Exception as error:
             if is_passing(error):
                 raise
-            logger.exception("Could not repair %s", found)  # The others still get their turn.
+            logger.exception("Could not repair %s", found.kind)  # The others still get their turn.
             return False
-    logger.warning("Repaired %s", found)
+        logger.warning("Repaired %s", found.kind)
     return True
 
 

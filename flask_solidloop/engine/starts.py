@@ -3,7 +3,7 @@
 from typing import Any
 
 from flask_solidloop.content import Content
-from flask_solidloop.engine import transitions
+from flask_solidloop.engine import tracing, transitions
 from flask_solidloop.engine.change import Change
 from flask_solidloop.engine.runtime import AnyAgent, Runtime
 from flask_solidloop.errors import ConfigurationError
@@ -46,7 +46,6 @@ def start_child(change: Change, parent: LoopRow, agent: type[AnyAgent], task: st
             subject_id=parent.subject_id,
             parent_id=parent.id,
             ancestors=[*parent.ancestors, parent.id],
-            trace_parent=parent.trace_parent,
         )
     ]
     if parent.reason and parent.status is LoopStatus.PAUSED:
@@ -83,4 +82,7 @@ def fork(change: Change, source: LoopRow, last: Message) -> int:
 def _create(change: Change, **columns: Any) -> LoopRow | None:
     created = loops.create(change.connection, **columns)
     change.adopt(created)
-    return created[0][0] if created else None
+    for loop, _ in created:
+        tracing.begin_run(loop)
+        return loop
+    return None

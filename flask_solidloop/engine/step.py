@@ -54,6 +54,8 @@ class Step(ABC, Generic[Row]):
         self.controls: list[Control] = []
         self.cancelled = False
         """Nobody waits for its result any more."""
+        self.error: BaseException | None = None
+        """What its work raised."""
         self._ending = Lock()  # Taken for good by whichever comes first: `run`, or `preempt`.
         self._preempted = False
         self._connection: sa.Connection | None = None
@@ -67,6 +69,7 @@ class Step(ABC, Generic[Row]):
                         outcome = self.work()
                 except FAILURES as error:
                     self.roll_back()
+                    self.error = error.__cause__ if isinstance(error, Verdict) else error
                     outcome = error.outcome if isinstance(error, Verdict) else self.after(error)
                 if self._ending.acquire(blocking=False):
                     return self._commit(outcome, takes)
@@ -192,7 +195,7 @@ class Step(ABC, Generic[Row]):
                 self.record(change, late=True)
                 self._finish(change, self._sent())
         except sa.exc.SQLAlchemyError as error:
-            logger.warning("Loop %s: a late step's wire log is lost: %s", self.loop.id, error)
+            logger.warning("A late step's wire log is lost: %s", error)
 
     def _sent(self) -> list[Control]:
         return [control for control in self.controls if isinstance(control, Sent)]

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from flask_solidloop.agent import Delegation
-from flask_solidloop.content import Attachment, attachments_of
+from flask_solidloop.content import Content, attachments_of
 from flask_solidloop.engine import call_transitions, faults, tool_endings, transitions
 from flask_solidloop.engine.change import Change, Claim
 from flask_solidloop.engine.contexts import Deferral, ToolContext
@@ -47,7 +47,8 @@ class ToolStep(Step[CallRow]):
         self.has_begun = False
         """The tool has been called, and may have had its effect."""
         self.tool_error: BaseException | None = None
-        self.stored: list[Attachment] = []
+        self.tool_run: ToolRun | None = None
+        self.result: Content | None = None
         self._has_written = self._is_done = False
 
     def work(self) -> Outcome[CallRow]:
@@ -63,7 +64,7 @@ class ToolStep(Step[CallRow]):
 
         stack = self.runtime.tool_middlewares._copy()
         self.agent.configure_tool_middlewares(stack)
-        run = ToolRun(self, ctx, arguments)
+        self.tool_run = run = ToolRun(self, ctx, arguments)
         try:
             stack._run(run)
             outcome = self._of_result(run)
@@ -101,10 +102,9 @@ class ToolStep(Step[CallRow]):
                 "The call has no result. A middleware calls call_next(run), or sets run.result."
             )
         result = run.result
-        content = result if isinstance(result, str) else result_content(tool_result(result))
-        self.stored = list(attachments_of(content))
+        self.result = result if isinstance(result, str) else result_content(tool_result(result))
         status = CallStatus.FAILED if run.is_error else CallStatus.COMPLETED
-        return partial(call_transitions.close, status=status, content=content)
+        return partial(call_transitions.close, status=status, content=self.result)
 
     @property
     def if_interrupted(self) -> IfInterrupted:
@@ -117,9 +117,7 @@ class ToolStep(Step[CallRow]):
             self._is_done = self._has_written = False
             return tool_endings.of_error(self, error)
         if not self.cancelled:
-            logger.error(
-                "Loop %s: the call of %s failed", self.loop.id, self.row.name, exc_info=error
-            )
+            logger.error("The call of %s failed", self.row.name, exc_info=error)
         return tool_endings.halting(self, faults.reason_for(error), faults.describe(error))
 
     def after_rollback(self, outcome: Outcome[CallRow], error: Exception) -> Outcome[CallRow]:
@@ -130,7 +128,8 @@ class ToolStep(Step[CallRow]):
 
     def record(self, change: Change, *, late: bool) -> None:
         loop, seconds = change.loops[self.loop.id], self.elapsed
-        self.mcp_log.write(change.connection, self.stored if self._is_done and not late else ())
+        stored = attachments_of(self.result) if self.result and self._is_done and not late else ()
+        self.mcp_log.write(change.connection, stored)
         if self.state and self.state != self.target.session.state:
             sessions.save_state(change.connection, self.target.session.id, self.state)
             loop.briefed_at = loop.briefed_at and change.now

@@ -77,7 +77,7 @@ class TurnStep(Step[LoopRow]):
         if is_passing(error):
             return self.ending(faults.describe(error), partial(turn_endings.wait, seconds=1))
         if not self.cancelled:
-            logger.error("Loop %s: the turn failed", self.loop.id, exc_info=error)
+            logger.error("The turn failed", exc_info=error)
         if self.turn:
             self.turn.reply = None  # It may be what the commit refused.
         return self.failing(faults.reason_for(error), faults.describe(error))
@@ -86,7 +86,7 @@ class TurnStep(Step[LoopRow]):
         """An outcome in which the history stays as it was."""
 
         def outcome(change: Change, loop: LoopRow) -> None:
-            self.draft.fail(change, self._reply, why)
+            self.draft.fail(change, self.reply, why)
             then(change, loop)
 
         return outcome
@@ -100,7 +100,7 @@ class TurnStep(Step[LoopRow]):
         request = self.draft.log(change, loop, self.memory.last_request, self._attachments())
         self.draft.bill(change, loop)
         if late:
-            self.draft.fail(change, self._reply)
+            self.draft.fail(change, self.reply)
         else:
             loop.draft_id = None
             loop.unclaim()
@@ -122,7 +122,7 @@ class TurnStep(Step[LoopRow]):
         transitions.abandon_turn(change, loop, "Its worker shut down.")
 
     @property
-    def _reply(self) -> Reply | None:
+    def reply(self) -> Reply | None:
         reply = self.turn and self.turn.reply
         return reply if isinstance(reply, Reply) else None
 

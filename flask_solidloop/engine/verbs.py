@@ -7,7 +7,16 @@ from typing import Any
 from sqlalchemy.orm.attributes import set_committed_value
 
 from flask_solidloop.content import Content, storable
-from flask_solidloop.engine import controls, decisions, inputs, output, starts, streaming, waiting
+from flask_solidloop.engine import (
+    controls,
+    decisions,
+    inputs,
+    output,
+    starts,
+    streaming,
+    tracing,
+    waiting,
+)
 from flask_solidloop.engine.agent_settings import setting
 from flask_solidloop.engine.change import Change
 from flask_solidloop.engine.commit import join
@@ -65,7 +74,9 @@ class EngineVerbs:
             held.append(Sent(loop._id))
         else:
             change = Change(self._runtime)
-            controls.require_thawed(_locked(change, loop._id))
+            controls.require_thawed(row := _locked(change, loop._id))
+            if row.status.has_ended:
+                tracing.begin_run(row)
             message_id = messages.post(change.connection, loop._id, *checked)
             Sent(loop._id)(change)
             join(change)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, fields
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
+from typing import Any
 
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.llm.chat import Usage
@@ -62,13 +63,17 @@ class Listing:
         return genai_prices.calc_price(tokens, self.model, provider_id=self.seller).total_price
 
 
+def price_tables() -> Any:
+    """Loading them takes 0.3 s, which web processes need not spend."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    return get_snapshot()
+
+
 @lru_cache(maxsize=1024)
 def find_listing(model: str, base_url: str) -> Listing | None:
     """The price of whoever runs `base_url`. For an unknown gateway, that of the model's maker."""
-    # Imported here because it takes 0.3 s, which web processes need not spend.
-    from genai_prices.data_snapshot import get_snapshot
-
-    tables = get_snapshot()
+    tables = price_tables()
     try:
         seller = tables.find_provider(None, None, base_url)
     except LookupError:

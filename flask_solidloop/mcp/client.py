@@ -20,7 +20,7 @@ from flask_solidloop.redaction import WireRecord
 
 __all__ = ["Client", "SessionState"]
 
-logger = logging.getLogger("flask_solidloop.mcp")
+logger = logging.getLogger("flask_solidloop")
 
 MOST_PAGES = 1000
 MOST_ROUNDS = 10

@@ -18,7 +18,7 @@ from flask_solidloop.mcp.tool import Tool
 if TYPE_CHECKING:
     from flask_solidloop.mcp.toolset import BaseToolset
 
-logger = logging.getLogger("flask_solidloop.tools")
+logger = logging.getLogger("flask_solidloop")
 
 # Not BaseException: that is how a loop parks a deferred call.
 FAILURES = (Exception, SystemExit, CancelledError)

@@ -14,7 +14,7 @@ from flask_solidloop.mcp.protocol import Code, Json
 from flask_solidloop.mcp.toolset import BaseToolset
 from flask_solidloop.redaction import WireRecord
 
-logger = logging.getLogger("flask_solidloop.mcp")
+logger = logging.getLogger("flask_solidloop")
 
 MAX_REPLY_BYTES = 64 * 2**20
 

@@ -22,6 +22,7 @@ class CallRow(WorkRow):
 
     loop_id: int
     position: int
+    call_id: str
     name: str
     raw_arguments: str
     edited_arguments: dict[str, Any] | None

@@ -31,7 +31,7 @@ from flask_solidloop.web import auth, mcp_request
 from flask_solidloop.web.mcp_log import Allowance, Entry
 from flask_solidloop.web.mcp_request import refusal
 
-logger = logging.getLogger("flask_solidloop.mcp")
+logger = logging.getLogger("flask_solidloop")
 
 _OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError)
 _EXTRA_HEADERS = {
