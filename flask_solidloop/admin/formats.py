@@ -24,7 +24,7 @@ def money(dollars: Decimal | float | None) -> str:
         return NOTHING
     if 0 < dollars < 0.0001:
         return "<$0.0001"
-    return f"${dollars:,.4f}" if 0 < dollars < 1 else f"${dollars:,.2f}"
+    return f"${dollars:,.4f}" if 0 < dollars < 0.1 else f"${dollars:,.2f}"
 
 
 def span(seconds: float | None) -> str:
@@ -34,7 +34,7 @@ def span(seconds: float | None) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:,.0f} {unit}"
     if seconds < 1:
-        return f"{max(seconds, 0) * 1000:.0f} ms"
+        return "<1 ms" if 0 < seconds < 0.001 else f"{max(seconds, 0) * 1000:.0f} ms"
     return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
 
 

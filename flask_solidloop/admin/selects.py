@@ -15,6 +15,9 @@ LINE, EXCERPT, WHOLE = 200, 20_000, 100_000
 loop, message = table_of(Loop).c, table_of(Message).c
 call, event = table_of(ToolCall).c, table_of(Event).c
 
+HAS_RUN = call.attempts > 0
+"""Finding out that a call needs approval takes a moment, but is no attempt."""
+
 _METER = ("tokens_prompt", "tokens_completion", "tokens_cached", "cost")
 
 
@@ -44,7 +47,8 @@ def messages(length: int) -> sa.Select[Any]:
         sa.func.octet_length(message.text).label("bytes"),
     )
     if length == LINE:
-        return columns
+        first = sa.select(call.name).where(call.message_id == message.id).order_by(call.position)
+        return columns.add_columns(first.limit(1).scalar_subquery().label("called"))
     is_attachment = sa.cast('$[*] ? (@.type() == "object")', JSONPATH)
     attachments = sa.func.jsonb_path_query_array(sa.cast(message.parts, JSONB), is_attachment)
     return columns.add_columns(
@@ -59,7 +63,8 @@ def calls(length: int) -> sa.Select[Any]:
     arguments = sa.func.coalesce(sa.cast(call.edited_arguments, sa.Text), call.raw_arguments)
     is_its_result = (message.loop_id == call.loop_id) & (message.position == call.position)
     return sa.select(
-        *call["id", "loop_id", "message_id", "name", "status", "attempts", "duration", "child_id"],
+        *call["id", "loop_id", "message_id", "name", "status", "attempts", "child_id"],
+        sa.case((HAS_RUN, call.duration)).label("duration"),
         *call["decided_by", "created_at", "started_at"],
         head(call.error, length).label("error"),
         head(arguments, length).label("arguments"),

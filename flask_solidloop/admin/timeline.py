@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from flask import url_for
 
 from flask_solidloop.admin.responses import db
-from flask_solidloop.admin.selects import call, message
+from flask_solidloop.admin.selects import HAS_RUN, call, message
 from flask_solidloop.store.states import Role
 
 MOST_STEPS = 24
@@ -27,7 +27,7 @@ def timeline(loop_id: int) -> tuple[list[Step], float]:
     turns = sa.select(*message["id", "status", "is_checkpoint", "created_at", "duration"])
     turns = turns.where(message.loop_id == loop_id, message.role == Role.ASSISTANT)
     calls = sa.select(*call["id", "status", "name", "started_at", "duration"])
-    calls = calls.where(call.loop_id == loop_id, call.started_at.is_not(None))
+    calls = calls.where(call.loop_id == loop_id, call.started_at.is_not(None), HAS_RUN)
 
     steps = []
     for row in db().execute(turns.order_by(message.position.desc()).limit(MOST_STEPS)):

@@ -21,7 +21,10 @@ from flask_solidloop import (
 from flask_solidloop.testing import call, run_jobs, script
 
 KEY = "sk-never-to-be-shown"
-OWN = {"Sec-Fetch-Site": "same-origin"}
+MARKUP = (
+    """<script>alert(1)</script>"'></textarea></title></pre><marquee onstart=alert(1)>"""
+    " [link](javascript:alert(1)) ![](https://images.example/a.png) <img src=x onerror=alert(1)>"
+)
 
 ANSWER = """Order **1042** left our warehouse on Monday, and is two days late.
 

@@ -12,6 +12,7 @@ app.config.from_prefixed_env()
 db = SQLAlchemy(app)
 solidloop = SolidLoop(app)
 CSRFProtect(app)
+solidloop.admin_auth(lambda request: "staff@example.com")
 
 orders = Toolset("orders", version="1.0.0")
 

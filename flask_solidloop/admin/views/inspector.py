@@ -1,6 +1,6 @@
 """Browses a loop's MCP server and calls it, as the loop's principal and in the visitor's name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from flask_solidloop.admin.responses import db, found, render, visitor
 from flask_solidloop.admin.selects import WHOLE
 from flask_solidloop.admin.views.details import latest_events
 from flask_solidloop.mcp.faults import McpFault
-from flask_solidloop.mcp.protocol import Json
+from flask_solidloop.mcp.protocol import Json, member
 from flask_solidloop.store.models import McpSession
 from flask_solidloop.store.verbs import verbs
 
@@ -70,15 +70,26 @@ def _answer(ask: Callable[[], Json], template: str = "answer.html", **values: An
     except McpFault as error:
         result, fault = {}, str(error)
     db().commit()
-    return render(template, result=result, fault=fault, longest=WHOLE, **values)
+    text = "\n\n".join(_texts(result))
+    return render(template, result=result, text=text, fault=fault, longest=WHOLE, **values)
+
+
+def _texts(result: Json) -> Iterator[str]:
+    """Those of a tool's result, a resource or a prompt."""
+    for key in "content", "contents", "messages":
+        for part in _objects(result.get(key)):
+            if isinstance(text := (member(part, "content") or part).get("text"), str):
+                yield text
+
+
+def _objects(listed: object) -> list[Json]:
+    return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
 
 
 def _prompt_fields(prompt: Json) -> list[forms.Field]:
-    listed = prompt.get("arguments")
-    named = [a for a in listed if isinstance(a, dict)] if isinstance(listed, list) else []
     return [
         forms.Field(str(a.get("name")), "string", a.get("required") is True, _about(a), [])
-        for a in named
+        for a in _objects(prompt.get("arguments"))
     ]
 
 
