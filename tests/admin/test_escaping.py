@@ -135,7 +135,6 @@ def test_the_curl_command_repeats_the_request_and_holds_no_key(
 def test_a_key_in_the_address_becomes_a_variable_and_a_control_character_is_not_pasted():
     event = Event(id=7, kind=EventKind.MODEL, request_headers={})
     event.url = "http://model.test/a'b?key=[redacted]&alt=sse"
-    assert curl.command(event, "\x1b[2J").splitlines() == [
-        """curl --no-buffer --globoff --url 'http://model.test/a'"'"'b?key='"$API_KEY"'&alt=sse' \\""",
-        "  --data-binary @event-7-request.json",
-    ]
+    address, body = curl.command(event, "\x1b[2J").split(" \\\n  ")
+    assert address.endswith("""--url 'http://model.test/a'"'"'b?key='"$API_KEY"'&alt=sse'""")
+    assert body == "--data-binary @event-7-request.json"

@@ -17,12 +17,12 @@ from flask_solidloop.testing import script
 from tests.admin.scene import KEY
 from tests.admin.visitor import STAFF, Page
 
-# A toolset on stdio, in as few lines as the protocol allows.
+# A server on stdio that has no prompts, and a malformed schema.
 PIPED = """
 import json, sys
 results = {
     "initialize": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}, "resources": {}}},
-    "tools/list": {"tools": [{"name": "ping", "inputSchema": {"type": "object", "properties": []}}]},
+    "tools/list": {"tools": [{"name": "ping", "inputSchema": {"properties": []}}]},
     "tools/call": {"content": [{"type": "text", "text": "Pong."}]},
     "resources/list": {"resources": [{"uri": "shop://policy", "name": "policy"}]},
     "resources/read": {"contents": [{"uri": "shop://policy", "text": "Thirty days."}]},

@@ -43,6 +43,17 @@ def test_a_loops_page_tells_its_story(site, admin):
     assert "person2 queued0 running0 waiting3 paused1 completed2 failed1 stopped0" in overview
 
 
+def test_a_parent_points_to_the_child_that_holds_it_up(site, admin):
+    site.tools.tool(lambda: "Paid.", name="refund", requires_approval=True)
+    cashier = site.agent("Cashier")
+    agent = site.agent(mcps=[cashier.as_tool("Pays.")])
+    script(agent, call("cashier", task="Pay."))
+    script(cashier, call("refund"))
+    loop = site.run(agent)
+    told = f"Its child #{loop.children[0].id} Cashier needs a person."
+    assert told in admin.page(f"/loops/{loop.id}/changes").text
+
+
 def test_a_checkpoint_is_shown_as_one(site, admin):
     def reply(request):
         if request["messages"][-1]["content"].startswith("<transcript>"):
