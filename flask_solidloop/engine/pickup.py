@@ -40,7 +40,7 @@ _STEPS: dict[type[WorkRow], type[Step[Any]]] = {
 
 def perform(shift: Shift, job: Job) -> None:
     takes = partial(shift.takes, since=time.monotonic())
-    with about_loop(job.loop_id):
+    with about_loop(job.loop_id), shift.in_line():
         claim = pick_up(shift, job)
     while claim:
         step = step_for(shift, claim)

@@ -5,7 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import Semaphore
 from typing import TYPE_CHECKING, Any
+
+from sqlalchemy.pool import QueuePool
 
 from flask_solidloop.engine.broadcast import Broadcast
 from flask_solidloop.engine.runtime import Runtime
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
 
 SLICE_SECONDS = 1.0
 """How long a thread keeps to one loop while others wait for a thread."""
+LINE_SECONDS = 0.25
 
 
 class Shift:
@@ -27,6 +31,8 @@ class Shift:
         self.crowded = False
         """Jobs are waiting, and no thread is free."""
         self.ending = False
+        pool = runtime.engine.pool
+        self._turnstile = Semaphore(max(1, pool.size() - 1) if isinstance(pool, QueuePool) else 4)
 
     @contextmanager
     def keeping(self, step: Step[Any]) -> Iterator[None]:
@@ -36,6 +42,19 @@ class Shift:
             yield
         finally:
             self.steps.discard(step)
+
+    @contextmanager
+    def in_line(self) -> Iterator[None]:
+        """Holds commits to the connections that the pool keeps. One more costs as much as a turn.
+
+        Nobody waits here for long, since those inside may be waiting for a caller's lock.
+        """
+        is_inside = self._turnstile.acquire(timeout=LINE_SECONDS)
+        try:
+            yield
+        finally:
+            if is_inside:
+                self._turnstile.release()
 
     def takes(self, since: float) -> frozenset[Queue]:
         """The queues whose steps a thread, at one loop since then, may claim for itself."""

@@ -72,7 +72,8 @@ class Step(ABC, Generic[Row]):
                     self.error = error.__cause__ if isinstance(error, Verdict) else error
                     outcome = error.outcome if isinstance(error, Verdict) else self.after(error)
                 if self._ending.acquire(blocking=False):
-                    return self._commit(outcome, takes)
+                    with self.shift.in_line():
+                        return self._commit(outcome, takes)
                 self.roll_back()
             with self.runtime.fresh_session():
                 self._leave_record()

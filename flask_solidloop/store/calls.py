@@ -8,6 +8,7 @@ from uuid import UUID, uuid4
 import sqlalchemy as sa
 
 from flask_solidloop.llm.chat import Call
+from flask_solidloop.store.compiled import Compiled
 from flask_solidloop.store.models import ToolCall
 from flask_solidloop.store.models.base import table_of
 from flask_solidloop.store.rows import WorkRow
@@ -53,9 +54,11 @@ class CallRow(WorkRow):
     not_before: datetime | None
 
 
-_CREATE = table.insert().returning(*CallRow.columns())
+_CREATE = Compiled(table.insert().returning(*CallRow.columns()))
 _ROWS = sa.select(*CallRow.columns())
-_OPEN = _ROWS.where(table.c.loop_id == sa.bindparam("loop_id"), table.c.finished_at.is_(None))
+_OPEN = Compiled(
+    _ROWS.where(table.c.loop_id == sa.bindparam("loop_id"), table.c.finished_at.is_(None))
+)
 
 
 def create(
@@ -78,11 +81,11 @@ def create(
         "idempotency_key": uuid4(),
         "sequential": sequential,
     }
-    return CallRow(*connection.execute(_CREATE, row).one())
+    return CallRow(*_CREATE.run(connection, row)[0])
 
 
 def still_open(connection: sa.Connection, loop_id: int) -> list[CallRow]:
-    rows = connection.execute(_OPEN, {"loop_id": loop_id})
+    rows = _OPEN.run(connection, {"loop_id": loop_id})
     return sorted((CallRow(*row) for row in rows), key=lambda call: call.position)
 
 

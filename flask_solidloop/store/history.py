@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from flask_solidloop.llm.chat import Call, ChatMessage
 from flask_solidloop.store import attachments, calls, messages
+from flask_solidloop.store.compiled import Compiled
 from flask_solidloop.store.states import CallStatus, Role
 
 
@@ -19,7 +20,7 @@ class Entry:
 
 _message, _call = messages.table.c, calls.table.c
 _answers = (_call.loop_id == _message.loop_id) & (_call.position == _message.position)
-_ENTRIES = (
+_ENTRIES = Compiled(
     sa.select(
         *_message["position", "role", "text", "parts", "reasoning", "native"],
         (_message.tokens_prompt + _message.tokens_completion).label("context_tokens"),
@@ -36,15 +37,16 @@ _ENTRIES = (
 def read(connection: sa.Connection, loop_id: int, start: int) -> list[Entry]:
     """From position `start` on. No call may be open: an assistant's calls come from the results."""
     entries: list[Entry] = []
-    for row in connection.execute(_ENTRIES, {"loop_id": loop_id, "start": start}).all():
-        content = attachments.load(connection, loop_id, row.parts) if row.parts else row.text
-        message = ChatMessage(row.role.value, content, row.reasoning, native=row.native)
-        if row.role is Role.TOOL:
-            message.answers = Call(row.call_id, row.name, row.raw_arguments)
-            message.is_error = row.status is not CallStatus.COMPLETED
+    rows = _ENTRIES.run(connection, {"loop_id": loop_id, "start": start})
+    for position, role, text, parts, reasoning, native, tokens, *call, status in rows:
+        content = attachments.load(connection, loop_id, parts) if parts else text
+        message = ChatMessage(role.value, content, reasoning, native=native)
+        if role is Role.TOOL:
+            message.answers = Call(*call)
+            message.is_error = status is not CallStatus.COMPLETED
             caller = next(e.message for e in reversed(entries) if e.message.role == "assistant")
             caller.tool_calls += (message.answers,)
-        entries.append(Entry(row.position, message, row.context_tokens))
+        entries.append(Entry(position, message, tokens))
     return entries
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
+from flask_solidloop.store.compiled import Compiled
 from flask_solidloop.store.models import Loop
 from flask_solidloop.store.models.base import JSONB, NOW, table_of
 from flask_solidloop.store.rows import WorkRow
@@ -96,12 +97,12 @@ class LoopRow(WorkRow):
         return self.ancestors[0] if self.ancestors else self.id
 
 
-def _locking(which: sa.ColumnElement[bool], *, skip_locked: bool = False) -> sa.Select[Any]:
+def _locking(which: sa.ColumnElement[bool], *, skip_locked: bool = False) -> Compiled:
     # Ancestors have the smaller ids, so the root is locked first, and its lock guards the family.
     # NO KEY, because the host's foreign keys to a loop take KEY SHARE locks.
     rows = sa.select(*LoopRow.columns()).where(which).order_by(table.c.id)
     locked = rows.with_for_update(key_share=True, skip_locked=skip_locked).subquery()
-    return sa.select(locked, NOW)  # Outside, so that the clock is read after any wait.
+    return Compiled(sa.select(locked, NOW))  # Outside, so that the clock is read after any wait.
 
 
 _own = table.alias("own")
@@ -111,23 +112,26 @@ _IN_LINEAGE = table.c.id == sa.any_(sa.cast(_lineage.scalar_subquery(), table.c.
 _LOCK = _locking(_IN_LINEAGE)
 _TRY_LOCK = _locking(_IN_LINEAGE, skip_locked=True)
 _LOCK_THESE = _locking(table.c.id == sa.any_(sa.bindparam("ids", type_=table.c.ancestors.type)))
-_CREATE = insert(table).on_conflict_do_nothing().returning(*LoopRow.columns(), NOW)
+_CREATE = Compiled(insert(table).on_conflict_do_nothing().returning(*LoopRow.columns(), NOW))
+_THIS = table.c.id == sa.bindparam("loop_id")
+_SET = Compiled(table.update().where(_THIS))
+_STANDING = Compiled(sa.select(table.c.status, table.c.waiting_for).where(_THIS))
 
 Locked = list[tuple[LoopRow, datetime]]
 
 
 def lock_lineage(connection: sa.Connection, loop_id: int, *, skip_locked: bool) -> Locked:
-    return _read(connection.execute(_TRY_LOCK if skip_locked else _LOCK, {"id": loop_id}))
+    return _read((_TRY_LOCK if skip_locked else _LOCK).run(connection, {"id": loop_id}))
 
 
 def lock_descendants(connection: sa.Connection, ids: list[int]) -> Locked:
     """Their root must be locked already."""
-    return _read(connection.execute(_LOCK_THESE, {"ids": ids}))
+    return _read(_LOCK_THESE.run(connection, {"ids": ids}))
 
 
 def create(connection: sa.Connection, **values: Any) -> Locked:
     """Creates none if the key is taken."""
-    return _read(connection.execute(_CREATE, values))
+    return _read(_CREATE.run(connection, values))
 
 
 def find_by_key(connection: sa.Connection, **values: str | None) -> int:
@@ -145,13 +149,12 @@ def system_prompt(connection: sa.Connection, loop_id: int) -> str | None:
 
 
 def set_system_prompt(connection: sa.Connection, loop_id: int, prompt: str | None) -> None:
-    connection.execute(table.update().where(table.c.id == loop_id).values(system_prompt=prompt))
+    _SET.run(connection, {"loop_id": loop_id, "system_prompt": prompt})
 
 
 def standing(connection: sa.Connection, loop_id: int) -> Any:
     """Its `status` and `waiting_for`, without a lock. `None` if it is gone."""
-    columns = sa.select(table.c.status, table.c.waiting_for)
-    return connection.execute(columns.where(table.c.id == loop_id)).one_or_none()
+    return next(iter(_STANDING.run(connection, {"loop_id": loop_id})), None)
 
 
 def delete(connection: sa.Connection, loop_id: int) -> None:

@@ -7,6 +7,7 @@ from uuid import UUID
 
 import sqlalchemy as sa
 
+from flask_solidloop.store.compiled import Compiled
 from flask_solidloop.store.models.base import NOW
 
 
@@ -30,6 +31,9 @@ _ENQUEUE = sa.text("""
         INSERT INTO dramatiq.queue (message_id, queue_name, state, message, available_at)
         VALUES (:id, :queue, 'queued', CAST(:message AS jsonb), :at))
     SELECT pg_notify(:channel, '')""")
+_job = sa.select(table.c.message_id).where(table.c.message_id == sa.bindparam("id"))
+_unlocked = _job.with_for_update(skip_locked=True).scalar_subquery()
+_REMOVE = Compiled(table.delete().where(table.c.message_id == _unlocked))
 
 
 def enqueue(
@@ -40,9 +44,7 @@ def enqueue(
 
 
 def remove(connection: sa.Connection, job_id: UUID) -> None:
-    job = sa.select(table.c.message_id).where(table.c.message_id == job_id)
-    unlocked = job.with_for_update(skip_locked=True).scalar_subquery()
-    connection.execute(table.delete().where(table.c.message_id == unlocked))
+    _REMOVE.run(connection, {"id": job_id})
 
 
 def due(connection: sa.Connection, queues: frozenset[Queue]) -> list[Any]:

@@ -11,6 +11,8 @@ from uuid import UUID
 
 import sqlalchemy as sa
 
+from flask_solidloop.store.compiled import Compiled
+
 
 @dataclass(eq=False)
 class WorkRow:
@@ -40,7 +42,7 @@ class WorkRow:
 
     def save(self, connection: sa.Connection) -> dict[str, Any]:
         if changes := self.changes():
-            connection.execute(_update(self.table), {"row_id": self.id, **changes})
+            _update(self.table).run(connection, {"row_id": self.id, **changes})
             self._saved |= changes
         return changes
 
@@ -49,5 +51,5 @@ class WorkRow:
 
 
 @cache
-def _update(table: sa.Table) -> sa.Update:
-    return table.update().where(table.c.id == sa.bindparam("row_id"))
+def _update(table: sa.Table) -> Compiled:
+    return Compiled(table.update().where(table.c.id == sa.bindparam("row_id")))

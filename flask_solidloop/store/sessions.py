@@ -9,6 +9,7 @@ from sqlalchemy.dialects.postgresql import insert
 from flask_solidloop.content import storable_json
 from flask_solidloop.mcp.offers import OfferedTool
 from flask_solidloop.mcp.transport import SessionState
+from flask_solidloop.store.compiled import Compiled
 from flask_solidloop.store.models import McpSession, McpTool
 from flask_solidloop.store.models.base import table_of
 
@@ -17,11 +18,19 @@ table, tools = table_of(McpSession), table_of(McpTool)
 _STATE = [field.name for field in fields(SessionState)]
 _TOOL = [field.name for field in fields(OfferedTool)]
 _new = insert(table)
-_UPSERT = _new.on_conflict_do_update(
-    index_elements=["loop_id", "name"],
-    set_={name: _new.excluded[name] for name in ["transport", *_STATE]},
-).returning(table.c.id)
-_FORGET_TOOLS = tools.delete().where(tools.c.session_id == sa.bindparam("session"))
+_UPSERT = Compiled(
+    _new.on_conflict_do_update(
+        index_elements=["loop_id", "name"],
+        set_={name: _new.excluded[name] for name in ["transport", *_STATE]},
+    ).returning(table.c.id)
+)
+_FORGET_TOOLS = Compiled(tools.delete().where(tools.c.session_id == sa.bindparam("session")))
+_KEEP_ONLY = Compiled(
+    table.delete().where(
+        table.c.loop_id == sa.bindparam("loop"),
+        table.c.name != sa.all_(sa.bindparam("names", type_=sa.ARRAY(sa.Text))),
+    )
+)
 _SESSIONS = sa.select(table.c.id, table.c.name, *table.c[tuple(_STATE)]).where(
     table.c.loop_id == sa.bindparam("loop_id")
 )
@@ -49,8 +58,8 @@ def save(
     offered: list[OfferedTool],
 ) -> SessionRow:
     row = {"loop_id": loop_id, "name": name, "transport": transport, **_columns(state)}
-    session_id = connection.execute(_UPSERT, row).scalar_one()
-    connection.execute(_FORGET_TOOLS, {"session": session_id})
+    session_id = _UPSERT.first_value(connection, row)
+    _FORGET_TOOLS.run(connection, {"session": session_id})
     rows = [_columns(tool) for tool in offered]
     if rows:
         connection.execute(tools.insert(), [{"session_id": session_id, **row} for row in rows])
@@ -62,7 +71,7 @@ def save_state(connection: sa.Connection, session_id: int, state: SessionState) 
 
 
 def keep_only(connection: sa.Connection, loop_id: int, names: list[str]) -> None:
-    connection.execute(table.delete().where(table.c.loop_id == loop_id, table.c.name.not_in(names)))
+    _KEEP_ONLY.run(connection, {"loop": loop_id, "names": names})
 
 
 def read(connection: sa.Connection, loop_id: int) -> list[SessionRow]:

@@ -1,0 +1,82 @@
+"""The statements that every step runs. SQLAlchemy writes each once, and psycopg alone runs it.
+
+That is a third of the cost of `Connection.execute`. SQLAlchemy's events do not see them.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, cast
+
+import psycopg
+import sqlalchemy as sa
+from sqlalchemy.sql.compiler import SQLCompiler
+
+_DIALECT = sa.create_engine("postgresql+psycopg://").dialect
+
+Convert = Callable[[Any], Any]
+
+
+@dataclass(frozen=True, slots=True)
+class _Form:
+    sql: str
+    constants: dict[str, Any]
+    dumpers: list[tuple[str, Convert]]
+
+
+class Compiled:
+    """Values fill the statement's parameters, or choose the columns of an INSERT or an UPDATE."""
+
+    def __init__(self, statement: sa.Select[Any] | sa.UpdateBase) -> None:
+        self._statement = statement
+        self._forms: dict[tuple[str, ...], _Form] = {}
+        self._has_rows = len(statement.exported_columns) > 0
+        self._enums = [
+            (index, cast(Convert, column.type.enum_class))
+            for index, column in enumerate(statement.exported_columns)
+            if isinstance(column.type, sa.Enum)
+        ]
+
+    def run(self, connection: sa.Connection, values: dict[str, Any]) -> list[Any]:
+        """Returns the rows, as plain sequences."""
+        form = self._forms.get(names := tuple(values)) or self._compile(names)
+        values = form.constants | values
+        for name, dump in form.dumpers:
+            values[name] = dump(values[name])
+        if not connection.in_transaction():
+            connection.begin()
+        driver = cast("psycopg.Connection[Any]", connection.connection.dbapi_connection)
+        try:
+            cursor = driver.execute(form.sql, values)
+            rows = cursor.fetchall() if self._has_rows else []
+        except psycopg.Error as error:
+            if is_lost := driver.closed:
+                with suppress(sa.exc.DBAPIError):  # This has SQLAlchemy renew its whole pool.
+                    connection.exec_driver_sql("SELECT 1")
+            raise sa.exc.DBAPIError.instance(
+                form.sql, None, error, psycopg.Error, connection_invalidated=is_lost
+            ) from error
+        return list(map(self._with_enums, rows)) if self._enums else rows
+
+    def first_value(self, connection: sa.Connection, values: dict[str, Any]) -> Any:
+        return self.run(connection, values)[0][0]
+
+    def _compile(self, names: tuple[str, ...]) -> _Form:
+        compiled = self._statement.compile(dialect=_DIALECT, column_keys=list(names))
+        binds = cast(SQLCompiler, compiled).bind_names
+        self._forms[names] = form = _Form(
+            str(compiled),
+            {name: bind.effective_value for bind, name in binds.items() if not bind.required},
+            [
+                (name, dump)
+                for bind, name in binds.items()
+                if (dump := bind.type.dialect_impl(_DIALECT).bind_processor(_DIALECT))
+            ],
+        )
+        return form
+
+    def _with_enums(self, row: tuple[Any, ...]) -> list[Any]:
+        columns = list(row)
+        for index, member_of in self._enums:
+            columns[index] = columns[index] and member_of(columns[index])
+        return columns
