@@ -37,6 +37,12 @@ class Event(Base, About):
         where_set("events_by_inbound_session", "inbound_session_id", "id"),
         where_set("events_by_subject", "subject_id", "subject_type"),
         sa.Index("events_by_created_at", "created_at"),
+        sa.Index("events_inbound", "id", postgresql_where=sa.text("kind = 'inbound'")),
+        sa.Index(
+            "events_failed",
+            "id",
+            postgresql_where=sa.text("error IS NOT NULL OR status_code >= 400"),
+        ),
         sa.Index(
             "events_by_asker",
             "by",

@@ -41,7 +41,9 @@ class Message(Base, Metered):
         sa.UniqueConstraint("loop_id", "position"),
         where_set("messages_key", "key", "loop_id", unique=True),
         sa.Index("messages_pending", "loop_id", postgresql_where=sa.text("due_at IS NOT NULL")),
-        sa.Index("messages_streaming", "id", postgresql_where=sa.text("status = 'streaming'")),
+        sa.Index(
+            "messages_by_status", "status", "id", postgresql_where=sa.text("status <> 'completed'")
+        ),
     )
 
     id: Mapped[Id]
