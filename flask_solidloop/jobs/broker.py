@@ -37,6 +37,12 @@ class Broker(PostgresBroker):  # type: ignore[misc]
     def consume(self, queue_name: str, prefetch: int = 1, timeout: int = 30_000) -> Any:
         return _Consumer(broker=self, queue_name=queue_name, prefetch=prefetch, timeout=timeout)
 
+    def maybe_maintenance(self, conn: Any) -> None:
+        """The stock kind would requeue and purge the host's jobs too. The reaper sees to ours."""
+
+    def maybe_heartbeat(self, conn: Any) -> None:
+        """Only that maintenance reads these rows, or removes them."""
+
     def wake(self) -> None:
         for wakeup in self.wakeups.values():
             wakeup.set()

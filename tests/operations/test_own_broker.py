@@ -5,6 +5,7 @@ import dramatiq.broker
 from dramatiq_postgres import PostgresBroker
 from psycopg_pool import ConnectionPool
 
+from flask_solidloop.store.queue import Queue
 from flask_solidloop.testing import call, script
 from tests.harness.waiting import until
 
@@ -31,3 +32,16 @@ def test_each_side_runs_its_own_jobs_and_leaves_the_others(site, monkeypatch):
     assert site.start(agent).wait(30).output == "Done."
     until(lambda: len(mailed) == 3)
     assert sorted(mailed) == ["From a tool.", "From before.", "Side by side."]
+
+
+def test_the_upkeep_of_the_hosts_jobs_is_left_to_the_host(site):
+    """It may keep dead letters for longer than the stock broker, or allow a longer silence."""
+    for state in "consumed", "rejected":
+        site.sql(f"""INSERT INTO dramatiq.queue (message_id, queue_name, state, mtime)
+                     VALUES (gen_random_uuid(), 'mail', '{state}', now() - interval '1 year')""")
+    site.tools.tool(lambda: "ok", name="act")
+    script(agent := site.agent(), call("act"), "Done.")
+    site.worker(queues=[Queue.LLM]), site.worker(queues=[Queue.TOOL])
+    site.start(agent).wait(30)
+    left = site.sql("SELECT state::text FROM dramatiq.queue ORDER BY 1")
+    assert (left, site.sql("SELECT 1 FROM dramatiq.worker")) == ([("consumed",), ("rejected",)], [])
