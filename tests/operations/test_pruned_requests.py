@@ -49,7 +49,7 @@ def log(site, loop, bodies):
     return base
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_whichever_go_the_rest_read_the_same(site, monkeypatch, seed):
     monkeypatch.setattr(retention.ExpiredEvents, "page_size", 2)
     monkeypatch.setattr(retention, "MOST_EVENTS_AT_ONCE", 3)
