@@ -20,7 +20,7 @@ RANGES = {
     "month": (timedelta(days=1), 30),
 }
 """The width of a bar, and how many there are."""
-MOST_MESSAGES = 30_000
+MOST_MESSAGES = 20_000
 
 _EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 
@@ -36,6 +36,12 @@ _TURNS = sa.text("""
         SELECT run + (hashint8(run) & 2147483647) % :stride
         FROM generate_series(CAST(:first AS bigint), :last, :stride) AS run))
     AND (duration IS NOT NULL OR status = 'failed') AND created_at >= :since
+    GROUP BY ROLLUP (1)""")
+# A sample would miss the few failures that matter most.
+_FAILURES = sa.text("""
+    SELECT date_bin(:width, created_at, :since) AS bar, count(*) AS failures
+    FROM (SELECT created_at FROM solid_loop.messages
+          WHERE status = 'failed' AND id >= :first LIMIT :most) AS failed
     GROUP BY ROLLUP (1)""")
 
 
@@ -60,6 +66,34 @@ class Chart:
         return max(max(bar.value, bar.behind) for bar in self.bars)
 
 
+@dataclass(frozen=True)
+class Tally:
+    rows: dict[datetime | None, Any]
+    """By the time of their bar. `None` has the whole range."""
+    times: Sequence[datetime]
+    stride: int
+
+    def summed(self, name: str, column: str, write: Callable[[Any], str]) -> Chart:
+        bars = []
+        for at in self.times:
+            value = float(getattr(self.rows.get(at), column, 0) or 0) * self.stride
+            bars.append(Bar(at, value, 0, write(value)))
+        is_known = getattr(self.rows[None], column) is not None
+        return self._chart(name, sum(bar.value for bar in bars) if is_known else None, bars, write)
+
+    def latency(self) -> Chart:
+        bars = []
+        for at in self.times:
+            median, slow = (at in self.rows and self.rows[at].latency) or (0, 0)
+            label = f"median {formats.span(median)}, 95% within {formats.span(slow)}"
+            bars.append(Bar(at, median, slow, label))
+        overall = self.rows[None].latency
+        return self._chart("Latency, median", overall and overall[0], bars, formats.span)
+
+    def _chart(self, name: str, total: Any, bars: list[Bar], write: Callable[[Any], str]) -> Chart:
+        return Chart(name, f"≈ {write(total)}" if self.stride > 1 else write(total), bars, write)
+
+
 def charts(range_name: str) -> tuple[list[Chart], int]:
     """Also how many messages each one that was read stands for."""
     width, count = RANGES[range_name]
@@ -68,31 +102,20 @@ def charts(range_name: str) -> tuple[list[Chart], int]:
     first = _first_id_since(since, last)
     stride = (last - first) // MOST_MESSAGES + 1
     scope = {"width": width, "since": since, "first": first, "last": last, "stride": stride}
-    rows = {row.bar and row.bar.astimezone(UTC): row for row in db().execute(_TURNS, scope)}
     times = [since.astimezone(UTC) + index * width for index in range(count)]
-
-    def summed(name: str, column: str, write: Callable[[Any], str]) -> Chart:
-        values = [float(getattr(rows.get(at), column, 0) or 0) * stride for at in times]
-        bars = [Bar(at, value, 0, write(value)) for at, value in zip(times, values, strict=True)]
-        is_known = getattr(rows[None], column) is not None
-        return Chart(name, write(sum(values) if is_known else None), bars, write)
-
+    turns = Tally(_by_bar(_TURNS, scope), times, stride)
+    failed = _by_bar(_FAILURES, scope | {"most": MOST_MESSAGES})
+    failures = Tally(failed, times, 1) if failed[None].failures < MOST_MESSAGES else turns
     return [
-        summed("Turns", "turns", formats.number),
-        summed("Cost", "cost", formats.money),
-        summed("Failed turns", "failures", formats.number),
-        _latency(rows, times),
+        turns.summed("Turns", "turns", formats.number),
+        turns.summed("Cost", "cost", formats.money),
+        failures.summed("Failed turns", "failures", formats.number),
+        turns.latency(),
     ], stride
 
 
-def _latency(rows: dict[datetime | None, Any], times: Sequence[datetime]) -> Chart:
-    bars = []
-    for at in times:
-        median, slow = (at in rows and rows[at].latency) or (0, 0)
-        label = f"median {formats.span(median)}, 95% within {formats.span(slow)}"
-        bars.append(Bar(at, median, slow, label))
-    overall = rows[None].latency
-    return Chart("Latency, median", formats.span(overall and overall[0]), bars, formats.span)
+def _by_bar(query: sa.TextClause, scope: dict[str, Any]) -> dict[datetime | None, Any]:
+    return {row.bar and row.bar.astimezone(UTC): row for row in db().execute(query, scope)}
 
 
 def _first_id_since(since: datetime, last: int) -> int:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +29,13 @@ class Filter:
     """It raises `ValueError` for a value that makes no sense."""
     hint: str = ""
     choices: Sequence[str] = ()
-    is_indexed: bool = False
+    is_indexed: bool | Collection[str] = False
+    """Or the choices for which it is."""
+
+    def has_index(self) -> bool:
+        if isinstance(self.is_indexed, bool):
+            return self.is_indexed
+        return argument(self.name, among(self.choices)) in self.is_indexed
 
 
 @dataclass(frozen=True)
@@ -77,7 +83,9 @@ def among(choices: Iterable[str]) -> Callable[[str], str]:
     return read
 
 
-def one_of(column: Any, states: Iterable[str], *, is_indexed: bool = False) -> Filter:
+def one_of(
+    column: Any, states: Iterable[str], *, is_indexed: bool | Collection[str] = False
+) -> Filter:
     choices = [str(state) for state in states]
     return Filter(column.name, lambda text: column == among(choices)(text), "", choices, is_indexed)
 
@@ -87,27 +95,33 @@ def by_id(name: str, column: Any) -> Filter:
 
 
 def page_of(rows: sa.Select[Any], key: Any, filters: Sequence[Filter]) -> Page:
-    """The newest first. Of the indexed filters, list the most telling first: one is used."""
-    given = [(each, argument(each.name, each.condition)) for each in filters]
-    given = [(each, condition) for each, condition in given if condition is not None]
-    leader = next((each for each, _ in given if each.is_indexed), None)
-    indexed = [condition for each, condition in given if each is leader]
-    sifted = [condition for each, condition in given if each is not leader]
-    # A loop has few rows. Left a choice, the planner may walk all ids to find them.
-    order = (key + 0 if leader and leader.name == "loop" else key).desc()
+    """The newest first."""
+    read = {each.name: argument(each.name, each.condition) for each in filters}
+    given = {name: condition for name, condition in read.items() if condition is not None}
+    indexed = [given[each.name] for each in filters if each.name in given and each.has_index()]
+    order = key.desc()
+    if "loop" in given:  # It has few rows. Left a choice, the planner may walk all ids for them.
+        indexed, order = [given["loop"]], (key + 0).desc()
+    must_sift = len(given) > min(len(indexed), 1)
 
     before = start = argument("before", row_id)
     found: list[Any] = []
     deadline = time.monotonic() + SIFTING_SECONDS
     while True:
-        ahead = [*indexed, key < before] if before is not None else indexed
-        edge = sa.select(key).where(*ahead).order_by(order).offset(WINDOW - 1).limit(1)
-        before = db().scalar(edge) if sifted else None
-        window = rows.where(*ahead, *sifted, *([key >= before] if before else []))
+        ahead = [] if before is None else [key < before]
+        ids = sa.select(key).where(*ahead).order_by(order)
+        before = _end_of_window(ids, indexed) if must_sift else None
+        window = rows.where(*ahead, *given.values(), *([key >= before] if before else []))
         found += db().execute(window.order_by(order).limit(PAGE + 1 - len(found)))
         if len(found) > PAGE or before is None or time.monotonic() > deadline:
             break
 
-    chosen = {each.name: request.args[each.name].strip() for each, _ in given}
+    chosen = {name: request.args[name].strip() for name in given}
     older_than = found[PAGE - 1].id if len(found) > PAGE else before
-    return Page(filters, chosen, found[:PAGE], older_than, start is None, had_to_sift=bool(sifted))
+    return Page(filters, chosen, found[:PAGE], older_than, start is None, must_sift)
+
+
+def _end_of_window(ids: sa.Select[Any], indexed: Sequence[Condition]) -> int | None:
+    """How far back the most telling index gets in one window. `None` is all the way."""
+    last = ids.offset(WINDOW - 1).limit(1)
+    return min(db().scalar(last.where(each)) or 0 for each in indexed or [sa.true()]) or None

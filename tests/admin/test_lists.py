@@ -107,6 +107,11 @@ def test_a_long_search_says_how_far_it_came_and_misses_nothing(site, admin, monk
     assert "so far. Show all Searched back to #51" in admin.page("/loops", search="needle").text
     assert list(walk(admin, "/loops?search=needle", "loops")) == [[], [50, 31], [30], [1]]
 
+    site.sql("UPDATE solid_loop.loops SET agent = 'Rare' WHERE id = 2")
+    assert list(walk(admin, "/loops?status=completed&agent=Rare", "loops")) == [[2]]
+    site.sql("UPDATE solid_loop.events SET status_code = 500 WHERE id = 3")
+    assert list(walk(admin, "/events?outcome=Failed&kind=model", "events")) == [[3]]
+
 
 def test_a_loop_of_5000_messages_comes_a_page_at_a_time(site, admin):
     fill(site.sql, loops=1, turns=2500)

@@ -107,4 +107,5 @@ def test_charts_add_up_their_range_and_sample_a_large_one(make_site, monkeypatch
     monkeypatch.setattr(charts, "MOST_MESSAGES", 600)
     sampled = admin.page("/charts").text
     assert "estimated from 1 message in 4" in sampled
+    assert "Failed turns1 " in sampled
     assert 900 < int(sampled.partition("Turns≈ ")[2].split()[0].replace(",", "")) < 1120

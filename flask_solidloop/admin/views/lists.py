@@ -39,7 +39,7 @@ def messages() -> str:
         Filter("search", lambda text: _has(head(message.text, SEARCHED), text), "text"),
         by_id("loop", message.loop_id),
         one_of(message.role, Role),
-        one_of(message.status, MessageStatus),
+        one_of(message.status, MessageStatus, is_indexed=set(MessageStatus) - {"completed"}),
     ]
     return render("messages.html", page=page_of(selects.messages(LINE), message.id, filters))
 
@@ -60,8 +60,8 @@ def events() -> str:
         Filter("search", lambda text: _has(event.label, text), "model, method or tool"),
         by_id("loop", event.loop_id),
         by_id("client", event.inbound_session_id),
-        one_of(event.kind, EventKind),
-        Filter("outcome", _went, choices=("ok", "failed")),
+        one_of(event.kind, EventKind, is_indexed=[EventKind.INBOUND]),
+        Filter("outcome", _went, choices=("ok", "failed"), is_indexed=["failed"]),
     ]
     return render("events.html", page=page_of(selects.events(), event.id, filters))
 
@@ -112,5 +112,5 @@ def _is_about(text: str) -> Condition:
 
 
 def _went(text: str) -> Condition:
-    failed = event.error.is_not(None) | (sa.func.coalesce(event.status_code, 0) >= 400)
-    return failed if among(("ok", "failed"))(text) == "failed" else ~failed
+    failed = event.error.is_not(None) | (event.status_code >= 400)
+    return failed if among(("ok", "failed"))(text) == "failed" else failed.is_not(True)
