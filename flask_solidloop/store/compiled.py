@@ -10,7 +10,6 @@ from typing import Any, cast
 
 import psycopg
 import sqlalchemy as sa
-from sqlalchemy.sql.compiler import SQLCompiler
 
 _DIALECT = sa.create_engine("postgresql+psycopg://").dialect
 
@@ -63,7 +62,7 @@ class Compiled:
 
     def _compile(self, names: tuple[str, ...]) -> _Form:
         compiled = self._statement.compile(dialect=_DIALECT, column_keys=list(names))
-        binds = cast(SQLCompiler, compiled).bind_names
+        binds = compiled.bind_names
         self._forms[names] = form = _Form(
             str(compiled),
             {name: bind.effective_value for bind, name in binds.items() if not bind.required},
