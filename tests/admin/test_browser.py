@@ -30,7 +30,8 @@ def shop(solidloop_postgres, tmp_path_factory):
     ):
         shop.worker = shop.workers.start()
         shop.admin = shop.web(threads=20, SCRIPT_NAME="/shop") + "/shop/solidloop"
-        shop.browser = shop.enter_context(chromium())
+        allowed = ["clipboard-read", "clipboard-write"]
+        shop.browser = shop.enter_context(chromium()).new_context(permissions=allowed)
         yield shop
 
 
@@ -38,8 +39,7 @@ def shop(solidloop_postgres, tmp_path_factory):
 def page(shop):
     """Fails the test on an error in the console, or a request to anywhere else."""
     faults = []
-    with shop.browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
-        page = context.new_page()
+    with shop.browser.new_page() as page:
         page.faults = faults
         page.on("console", lambda line: line.type == "error" and faults.append(line.text))
         page.on("pageerror", faults.append)
@@ -137,6 +137,19 @@ def test_the_inbox_keeps_an_edit_through_a_mistake(shop, page):
     page.goto(loop_url)
     expect(page.locator(ANSWER)).to_have_text("Refunded.")
     assert sent(shop.model.requests[-1])[-1][1].endswith("Order 8 is paid back.")
+
+
+def test_an_interrupted_call_is_run_again_and_then_settled(shop, page):
+    shop.model.says(call("refund", number=0), "Sorry.")
+    page.goto(start_loop(shop.admin, "Refund order 0."))
+    press(page, "Approve")
+    press(page, "Run it again")
+    expect(page.locator(".call", has_text="2 attempts")).to_contain_text("Nobody knows")
+    page.get_by_label("What the model is told").fill("The bank has no record.")
+    press(page, "It failed")
+    expect(page.locator(ANSWER)).to_have_text("Sorry.")
+    expect(page.locator(".call .badge")).to_have_text("failed")
+    assert "The bank has no record." in sent(shop.model.requests[-1])[-1][1]
 
 
 def test_the_inspector_and_the_wire(shop, page):

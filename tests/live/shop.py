@@ -26,6 +26,8 @@ def find_order(number: int, with_history: bool = False) -> dict:
 @orders.tool(requires_approval=True)
 def refund(number: int, note: str = "") -> str:
     """Refund an order."""
+    if not number:
+        raise ConnectionError("The bank hung up.")
     return f"Order {number} is paid back."
 
 
