@@ -3,6 +3,7 @@
 from flask_solidloop.agent import Agent
 from flask_solidloop.content import Document, Image
 from flask_solidloop.engine.middleware import Stack
+from flask_solidloop.engine.retention import Pruned
 from flask_solidloop.engine.tool_run import ToolRun
 from flask_solidloop.engine.turn import Turn
 from flask_solidloop.engine.turn_layers import parse_xml_tool_calls
@@ -39,6 +40,7 @@ from flask_solidloop.store.models import (
 )
 from flask_solidloop.store.states import (
     CallStatus,
+    EventKind,
     LoopStatus,
     MessageStatus,
     Reason,
@@ -60,6 +62,7 @@ __all__ = [
     "Dialect",
     "Document",
     "Event",
+    "EventKind",
     "Fault",
     "Finish",
     "HttpServer",
@@ -84,6 +87,7 @@ __all__ = [
     "Prompt",
     "Provider",
     "ProviderError",
+    "Pruned",
     "Reason",
     "Reply",
     "Role",

@@ -43,13 +43,13 @@ def brief(step: TurnStep) -> None:
         client = Client(server, ctx, step.mcp_log.of(server.name), known.get(server.name))
         with ctx.raising_outages():
             state, listed = client.connect()
-        found.append((server, server.offer(listed), state))
+        found.append((server, server._offer(listed), state))
     check_names((server.name, tools) for server, tools, _ in found)
 
     with _fenced(step) as (change, loop):
         sessions.keep_only(change.connection, loop.id, list(servers))
         memory.sessions = [
-            sessions.save(change.connection, loop.id, server.name, server.kind, state, tools)
+            sessions.save(change.connection, loop.id, server.name, server._kind, state, tools)
             for server, tools, state in found
         ]
         step.mcp_log.session_ids = {session.name: session.id for session in memory.sessions}

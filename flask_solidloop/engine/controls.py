@@ -10,6 +10,7 @@ from flask_solidloop.store import live, loops, messages
 from flask_solidloop.store.loops import LoopRow
 from flask_solidloop.store.models import Loop
 from flask_solidloop.store.states import CallStatus, LoopStatus, Reason
+from flask_solidloop.store.transactions import deleting
 
 
 def pause(change: Change, loop: LoopRow) -> None:
@@ -78,7 +79,8 @@ def update_state(change: Change, loop: LoopRow, values: dict[str, Any]) -> None:
 
 def delete(change: Change, loop: LoopRow) -> None:
     """Steps in flight find their claims gone, and a parent gets an error result."""
-    loops.delete(change.connection, loop.id)
+    with deleting(change.connection, f"loop {loop.id}"):
+        loops.delete(change.connection, loop.id)
     live.sweep(change.connection)
     change.forget(loop)
     change.touched.update(loop.ancestors[-1:])

@@ -11,10 +11,9 @@ from flask_solidloop.engine.change import Change
 from flask_solidloop.engine.commit import join
 from flask_solidloop.engine.own_step import held_for_any
 from flask_solidloop.engine.runtime import Runtime
-from flask_solidloop.errors import SolidLoopError
 from flask_solidloop.store import erasure, subjects
 from flask_solidloop.store.erasure import Subject
-from flask_solidloop.store.transactions import holder_of
+from flask_solidloop.store.transactions import deleting
 
 MOST_DEADLOCKS = 3
 
@@ -36,17 +35,11 @@ def _erase(change: Change, subject: Subject) -> None:
 
 
 def _delete_rows(connection: sa.Connection, subject: Subject) -> list[int]:
-    """In a savepoint, so that the caller's own work outlasts a refusal, or a step's deadlock."""
+    name = inputs.name_of(subject)
     for attempt in count(1):
         try:
-            with connection.begin_nested():
-                return erasure.erase(connection, subject, inputs.name_of(subject))
-        except sa.exc.IntegrityError as error:
-            raise SolidLoopError(
-                f"Nothing was erased: a row of {holder_of(error)} refers to what is stored about "
-                f"{inputs.name_of(subject)}. Delete that row first, or declare its foreign key "
-                'with ondelete="SET NULL" or "CASCADE".'
-            ) from error
+            with deleting(connection, f"what is stored about {name}"):
+                return erasure.erase(connection, subject, name)
         except sa.exc.OperationalError as error:
             is_deadlock = isinstance(error.orig, psycopg.errors.DeadlockDetected)
             if not is_deadlock or attempt > MOST_DEADLOCKS:

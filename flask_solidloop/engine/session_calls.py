@@ -42,7 +42,7 @@ class SessionCalls:
 
     def call_tool(self, name: str, arguments: Json) -> Json:
         """It goes by the model's name for it, or by the server's."""
-        allowed = list(filter(self._server.allows, self._row.tools))
+        allowed = list(filter(self._server._allows, self._row.tools))
         tools = {tool.remote_name: tool for tool in allowed} | {tool.name: tool for tool in allowed}
         if name not in tools:
             raise McpError(f"{self._row.name!r} has no tool {name!r}. {did_you_mean(name, tools)}")
@@ -54,12 +54,12 @@ class SessionCalls:
 
     def refresh_tools(self) -> None:
         with self.client() as client:
-            offered = self._server.offer(client.list_tools())
+            offered = self._server._offer(client.list_tools())
         check_names((row.name, offered if row is self._row else row.tools) for row in self._all)
         state, server = client.state or self._row.state, self._server
         self._changing()
         sessions.save(
-            self._db.connection(), self._loop_id, server.name, server.kind, state, offered
+            self._db.connection(), self._loop_id, server.name, server._kind, state, offered
         )
 
     @contextmanager

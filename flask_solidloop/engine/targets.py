@@ -24,7 +24,7 @@ def find_target(agent: AnyAgent, sessions: list[SessionRow], name: str) -> Targe
         # The agent may have lost a server, or a tool of it, since the model was told of them.
         server = servers.get(session.name)
         for tool in session.tools:
-            if server and server.allows(tool):
+            if server and server._allows(tool):
                 if tool.name == name:
                     return Target(session, server, tool)
                 names.append(tool.name)

@@ -29,7 +29,7 @@ def of_error(step: ToolStep, error: BaseException) -> Outcome[CallRow]:
     """The tool's writes have been rolled back by now."""
     call, details = step.row, faults.describe(error)
     # A tool's own client may raise these too, after the tool has had other effects.
-    is_remote = step.has_begun and step.target.server.kind != "in_process"
+    is_remote = step.has_begun and step.target.server._kind != "in_process"
     match error:
         case ToolError():
             earlier = f" An earlier attempt was interrupted. {OUTCOME_UNKNOWN}"

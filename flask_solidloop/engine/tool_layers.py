@@ -49,7 +49,7 @@ def tool_execution(run: ToolRun, call_next: Next[ToolRun]) -> None:
     except FAILURES as error:
         # A toolset's own exception is the cause of the error that it answered with.
         step.tool_error = ctx._failure or error
-        if isinstance(error, McpError) and target.server.kind == "in_process" and not ctx._failure:
+        if isinstance(error, McpError) and target.server._kind == "in_process" and not ctx._failure:
             step.tool_error = ToolError(str(error))  # Its `deliver` refused, in words for a caller.
         step.roll_back()
         raise step.tool_error from step.tool_error.__cause__

@@ -57,7 +57,7 @@ class ToolStep(Step[CallRow]):
         ctx = ToolContext(self)
         arguments = self._checked_arguments(ctx)
         server, tool = self.target.server, self.target.tool
-        if not self.row.approved and server.needs_approval(tool, deepcopy(arguments), ctx):
+        if not self.row.approved and server._needs_approval(tool, deepcopy(arguments), ctx):
             return tool_endings.parking(self, CallStatus.AWAITING_APPROVAL)
         if self.row.in_doubt and self.if_interrupted != "retry":
             return tool_endings.in_doubt(self, "The call was interrupted.")
@@ -84,15 +84,15 @@ class ToolStep(Step[CallRow]):
         call = self.row
         self.target = target = find_target(self.agent, self.claim.memory.sessions, call.name)
         self.mcp_log.session_ids[target.server.name] = target.session.id
-        self.policy = target.server.policy(target.tool, ctx)
-        margin = REMOTE_MARGIN if target.server.kind in ("http", "stdio") else 0
+        self.policy = target.server._policy(target.tool, ctx)
+        margin = REMOTE_MARGIN if target.server._kind in ("http", "stdio") else 0
         self.deadline = self.started + self.policy.timeout + margin
 
         edited = call.edited_arguments
         arguments = parse_arguments(call.raw_arguments) if edited is None else deepcopy(edited)
         if arguments is None:
             raise ToolError("The call was not run: its arguments are not one whole JSON object.")
-        if errors := target.server.argument_errors(target.tool, arguments, ctx):
+        if errors := target.server._argument_errors(target.tool, arguments, ctx):
             raise ToolError(errors)
         return arguments
 

@@ -210,7 +210,7 @@ class EngineVerbs:
             target = find_target(agent, known, call.name)
         except ToolError as error:
             raise ValueError(str(error)) from None
-        if errors := target.server.argument_errors(target.tool, arguments, LoopContext(agent)):
+        if errors := target.server._argument_errors(target.tool, arguments, LoopContext(agent)):
             raise ValueError(errors)
 
 

@@ -55,7 +55,7 @@ class Client:
 
     def list_tools(self) -> list[Json]:
         tools = self._list("tools")
-        if self.server.kind == "http" and self.state and self.state.era == "modern":
+        if self.server._kind == "http" and self.state and self.state.era == "modern":
             for tool in list(tools):
                 if not headers.can_mirror(protocol.member(tool, "inputSchema")):
                     logger.warning("%r is left out: its x-mcp-header is invalid", tool["name"])

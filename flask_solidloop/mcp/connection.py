@@ -49,7 +49,7 @@ class Connection:
     def open(self) -> SessionState:
         """Find the server's era, and open a session if it is one that has them."""
         # Only `initialize` can carry initialize_params, or reach a toolset's on_initialize.
-        legacy_first = self._server.kind == "in_process" or self._server.initialize_params
+        legacy_first = self._server._kind == "in_process" or self._server.initialize_params
         state = None if legacy_first else self._discover()
         try:
             self.state = state or self._initialize()
@@ -108,7 +108,7 @@ class Connection:
                 f"The MCP server {self._server.name!r} speaks version {version!r:.40} of the "
                 f"protocol. We speak {', '.join([MODERN_VERSION, *LEGACY_VERSIONS])}."
             )
-        if self._server.kind != "in_process":
+        if self._server._kind != "in_process":
             self._send(protocol.notification("notifications/initialized"), version, session_id)
         info = member(result, "serverInfo")
         return SessionState("legacy", version, session_id, *_introduction(info, result))

@@ -67,7 +67,7 @@ class Policy:
 class McpServer:
     """A toolset or your own `Transport`, with options. These use the server's own tool names."""
 
-    kind: Literal["in_process", "http", "stdio", "custom"]
+    _kind: Literal["in_process", "http", "stdio", "custom"]
 
     def __init__(self, name: str, transport: Transport, **options: Unpack[ServerOptions]) -> None:
         if not hasattr(transport, "deliver") or isinstance(transport, type):
@@ -78,7 +78,7 @@ class McpServer:
         self._configure(name, options)
         self._transport = transport
         self._toolset = transport if isinstance(transport, BaseToolset) else None
-        self.kind = "custom" if self._toolset is None else "in_process"
+        self._kind = "custom" if self._toolset is None else "in_process"
 
     def _configure(self, name: str, options: ServerOptions) -> None:
         check_options(options, ServerOptions)
@@ -101,7 +101,7 @@ class McpServer:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
 
-    def offer(self, listed: Sequence[Json]) -> list[OfferedTool]:
+    def _offer(self, listed: Sequence[Json]) -> list[OfferedTool]:
         """Of the tools that the server listed, those that the model gets."""
         by_name = {tool["name"]: tool for tool in listed}
         # A guard on a name that is mistyped, or that the server has changed, would guard nothing.
@@ -114,13 +114,15 @@ class McpServer:
                     f"The server {self.name!r} has no tool {name!r}, which its {option} names. "
                     f"{did_you_mean(name, by_name)}"
                 )
-        return list(filter(self.allows, (offered(tool, self._prefix) for tool in by_name.values())))
+        return list(
+            filter(self._allows, (offered(tool, self._prefix) for tool in by_name.values()))
+        )
 
-    def allows(self, tool: OfferedTool) -> bool:
+    def _allows(self, tool: OfferedTool) -> bool:
         name = tool.remote_name
         return self._allowed is None or name in self._allowed or name in self._required
 
-    def policy(self, tool: OfferedTool, ctx: CallContext) -> Policy:
+    def _policy(self, tool: OfferedTool, ctx: CallContext) -> Policy:
         if self._toolset is None:
             return Policy(self.timeout, False, self._if_interrupted, tool.is_repeatable)
         local = self._local(tool, ctx)
@@ -129,7 +131,7 @@ class McpServer:
         timeout = min(local.timeout, self.timeout) if self._timeout_given else local.timeout
         return Policy(timeout, local.atomic, local.if_interrupted or self._if_interrupted, True)
 
-    def argument_errors(self, tool: OfferedTool, arguments: Any, ctx: CallContext) -> str | None:
+    def _argument_errors(self, tool: OfferedTool, arguments: Any, ctx: CallContext) -> str | None:
         try:
             if local := self._local(tool, ctx):
                 local._validate(arguments)
@@ -139,7 +141,7 @@ class McpServer:
             return str(error)
         return None
 
-    def needs_approval(self, tool: OfferedTool, arguments: Json, ctx: CallContext) -> bool:
+    def _needs_approval(self, tool: OfferedTool, arguments: Json, ctx: CallContext) -> bool:
         """Whether the tool's own rule or the server's asks for it. Neither waives the other's."""
         local = self._local(tool, ctx)
         own = local.requires_approval if local else False
@@ -162,7 +164,7 @@ class McpServer:
 class HttpServer(McpServer):
     """A server at a URL. `token` may be a function, of nothing or of the `CallContext`."""
 
-    kind = "http"
+    _kind = "http"
 
     def __init__(
         self,
@@ -207,7 +209,7 @@ class HttpServer(McpServer):
 class StdioServer(McpServer):
     """A program that is started for each call. It gets `env`, and none of the app's secrets."""
 
-    kind = "stdio"
+    _kind = "stdio"
 
     def __init__(
         self,

@@ -52,6 +52,19 @@ def holder_of(error: sa.exc.DBAPIError) -> str:
     return cast(psycopg.Error, error.orig).diag.table_name or "another table"
 
 
+@contextmanager
+def deleting(connection: sa.Connection, what: str) -> Iterator[None]:
+    """A savepoint, so that the caller's own work outlasts a refusal or a deadlock."""
+    try:
+        with connection.begin_nested():
+            yield
+    except sa.exc.IntegrityError as error:
+        raise SolidLoopError(
+            f"Nothing was deleted: a row of {holder_of(error)} refers to {what}. Delete that row "
+            'first, or declare its foreign key with ondelete="SET NULL" or "CASCADE".'
+        ) from error
+
+
 def sever(connection: sa.Connection) -> None:
     """Ends another thread's connection, and so its locks. It works through PgBouncer too."""
     with suppress(sa.exc.SQLAlchemyError, psycopg.Error, OSError):

@@ -78,7 +78,7 @@ def test_a_modern_call_repeats_itself_in_headers_and_carries_its_key(peer):
         tool("unfit", inputSchema={"properties": {"a": region, "b": region}}),
     ]
     client = client_of(peer.url)
-    [offered] = client.server.offer(client.list_tools())
+    [offered] = client.server._offer(client.list_tools())
     client.call_tool(offered, {"region": "Köln"})
     sent = peer.headers[-1]
     assert (sent["mcp-method"], sent["mcp-name"]) == ("tools/call", "pay")

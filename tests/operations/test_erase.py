@@ -116,10 +116,13 @@ def test_what_names_no_row_is_refused(site):
 
 def test_a_foreign_key_stops_it_and_the_callers_work_stands(site, ada):
     site.sql("CREATE TABLE ticket (loop_id bigint REFERENCES solid_loop.loops)")
-    site.sql("INSERT INTO ticket VALUES (:id)", id=site.start(site.agent(), subject=ada).id)
+    loop = site.start(site.agent(), subject=ada)
+    site.sql("INSERT INTO ticket VALUES (:id)", id=loop.id)
     site.note("kept")
     with pytest.raises(SolidLoopError, match="a row of ticket refers to"):
         site.solidloop.erase(ada)
+    with pytest.raises(SolidLoopError, match=f"a row of ticket refers to loop {loop.id}"):
+        loop.delete()
     site.commit()
     assert (site.notes(), len(stored(site)["loops"])) == (["kept"], 1)
 

@@ -2,7 +2,6 @@
 
 _MAPPED = {"registry", "type_annotation_map"}
 _WORK = {"claim", "due_at", "job_id", "lease_until", "failures", "not_before", "reclaims"}
-_SERVER = {"allows", "argument_errors", "kind", "needs_approval", "offer", "policy"}
 
 INTERNAL = {
     "Loop": {
@@ -20,9 +19,6 @@ INTERNAL = {
     "McpSession": _MAPPED | {"era"},
     "McpTool": _MAPPED,
     "McpInboundSession": _MAPPED | {"digest"},
-    "McpServer": _SERVER,
-    "HttpServer": _SERVER,
-    "StdioServer": _SERVER,
     # Users are handed these, and do not make them.
     "Stack": {"__init__"},
     "ToolRun": {"__init__"},

@@ -14,7 +14,7 @@ from flask_solidloop.mcp.client import Client
 client = Client(HttpServer("mock", sys.argv[1]), CallContext(), log=lambda record: None)
 state, listed = client.connect()
 offers = state.capabilities
-tools = {tool.remote_name: tool for tool in client.server.offer(listed)}
+tools = {tool.remote_name: tool for tool in client.server._offer(listed)}
 
 calls = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}")).get("toolCalls")
 if calls is None:
@@ -32,7 +32,7 @@ if calls is None:
         for name, tool in tools.items()
     ]
 for call in calls:
-    client.server.argument_errors(tools[call["name"]], call["arguments"], CallContext())
+    client.server._argument_errors(tools[call["name"]], call["arguments"], CallContext())
     client.call_tool(tools[call["name"]], call["arguments"])
 
 for prompt in client.list_prompts() if "prompts" in offers else ():
