@@ -16,7 +16,7 @@ _DIALECT = sa.create_engine("postgresql+psycopg://").dialect
 Convert = Callable[[Any], Any]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, slots=True)
 class _Form:
     sql: str
     constants: dict[str, Any]
@@ -44,9 +44,12 @@ class Compiled:
             values[name] = dump(values[name])
         if not connection.in_transaction():
             connection.begin()
-        driver = cast("psycopg.Connection[Any]", connection.connection.dbapi_connection)
+        pooled = connection.connection
+        driver = cast("psycopg.Connection[Any]", pooled.dbapi_connection)
         try:
-            cursor = driver.execute(form.sql, values)
+            # A cursor that repeats its query keeps the adapters that it has looked up.
+            cursor = pooled.info.get(form) or pooled.info.setdefault(form, driver.cursor())
+            cursor.execute(form.sql, values)
             rows = cursor.fetchall() if self._has_rows else []
         except psycopg.Error as error:
             if is_lost := driver.closed:

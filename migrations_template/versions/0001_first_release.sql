@@ -84,15 +84,14 @@ CREATE TABLE solid_loop.loops (
     CONSTRAINT loops_halted_says_why
         CHECK ((reason IS NOT NULL) = (status IN ('paused', 'failed'))),
     CONSTRAINT loops_known_reason
-        CHECK (reason IN ('requested', 'frozen', 'forked', 'max_steps', 'budget', 'middleware',
-            'provider_error', 'retries_exhausted', 'context_overflow', 'max_duration', 'refused',
-            'truncated', 'invalid_output', 'mcp_error', 'configuration', 'unknown_agent',
-            'subject_deleted', 'hook_error', 'exception', 'crashed')),
+        CHECK (reason = ANY ('{requested, frozen, forked, max_steps, budget, middleware,
+            provider_error, retries_exhausted, context_overflow, max_duration, refused, truncated,
+            invalid_output, mcp_error, configuration, unknown_agent, subject_deleted, hook_error,
+            exception, crashed}')),
     CONSTRAINT loops_known_status
-        CHECK (status IN ('queued', 'running', 'waiting', 'paused', 'completed', 'failed',
-            'stopped')),
+        CHECK (status = ANY ('{queued, running, waiting, paused, completed, failed, stopped}')),
     CONSTRAINT loops_known_waiting_for
-        CHECK (waiting_for IN ('approval', 'decision', 'result', 'children', 'retry', 'schedule')),
+        CHECK (waiting_for = ANY ('{approval, decision, result, children, retry, schedule}')),
     CONSTRAINT loops_turn_waits_for_calls CHECK (claim IS NULL OR open_calls = 0),
     CONSTRAINT loops_waiting_says_for_what CHECK ((waiting_for IS NOT NULL) = (status = 'waiting'))
 );
@@ -198,7 +197,7 @@ CREATE TABLE solid_loop.events (
         REFERENCES solid_loop.mcp_inbound_sessions (id) ON DELETE CASCADE,
     CONSTRAINT events_loop_id_fkey FOREIGN KEY (loop_id)
         REFERENCES solid_loop.loops (id) ON DELETE CASCADE,
-    CONSTRAINT events_known_kind CHECK (kind IN ('model', 'mcp', 'inbound')),
+    CONSTRAINT events_known_kind CHECK (kind = ANY ('{model, mcp, inbound}')),
     CONSTRAINT events_outbound_has_a_loop CHECK ((loop_id IS NULL) = (kind = 'inbound'))
 );
 CREATE INDEX events_by_asker ON solid_loop.events (by) WHERE by IS NOT NULL AND loop_id IS NOT NULL;
@@ -261,9 +260,9 @@ CREATE TABLE solid_loop.messages (
     CONSTRAINT messages_loop_id_position_key UNIQUE (loop_id, position),
     CONSTRAINT messages_delivered_is_placed
         CHECK ((position IS NULL) = (status IN ('pending', 'cancelled'))),
-    CONSTRAINT messages_known_role CHECK (role IN ('user', 'assistant', 'tool')),
+    CONSTRAINT messages_known_role CHECK (role = ANY ('{user, assistant, tool}')),
     CONSTRAINT messages_known_status
-        CHECK (status IN ('pending', 'streaming', 'completed', 'failed', 'cancelled')),
+        CHECK (status = ANY ('{pending, streaming, completed, failed, cancelled}')),
     CONSTRAINT messages_pending_is_due CHECK ((due_at IS NOT NULL) = (status = 'pending')),
     CONSTRAINT messages_visible_is_complete CHECK (hidden OR status = 'completed')
 );
@@ -325,8 +324,8 @@ CREATE TABLE solid_loop.tool_calls (
     CONSTRAINT tool_calls_loop_id_position_key UNIQUE (loop_id, position),
     CONSTRAINT tool_calls_claim_has_a_lease CHECK ((claim IS NULL) = (lease_until IS NULL)),
     CONSTRAINT tool_calls_known_status
-        CHECK (status IN ('pending', 'running', 'awaiting_approval', 'interrupted', 'deferred',
-            'delegated', 'completed', 'failed', 'rejected', 'cancelled')),
+        CHECK (status = ANY ('{pending, running, awaiting_approval, interrupted, deferred,
+            delegated, completed, failed, rejected, cancelled}')),
     CONSTRAINT tool_calls_result_means_finished
         CHECK ((finished_at IS NOT NULL) = (status IN ('completed', 'failed', 'rejected',
             'cancelled'))),

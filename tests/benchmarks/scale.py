@@ -20,33 +20,11 @@ from tests.admin.bulk import fill
 from tests.harness.site import Site
 
 ROUNDS, TURNS, BATCH = 15, 20, 10_000
-PAGES = [
-    "/",
-    "/pulse",
-    "/charts",
-    "/approvals",
-    "/loops",
-    "/loops?status=failed",
-    "/loops?subject=customer:7",
-    "/loops?agent=Other",
-    "/loops?before=500",
-    "/loops/7",
-    "/calls",
-    "/calls?status=failed",
-    "/calls?function=other",
-    "/calls/7",
-    "/messages",
-    "/messages?status=failed",
-    "/messages/8",
-    "/events",
-    "/events?kind=inbound",
-    "/events?outcome=failed",
-    "/events/7",
-    "/servers",
-    "/servers/7",
-    "/clients",
-    "/clients/7",
-]
+PAGES = """
+    / /pulse /charts /approvals /loops /loops?status=failed /loops?subject=customer:7
+    /loops?agent=Other /loops?before=500 /loops/7 /calls /calls?status=failed /calls?function=other
+    /calls/7 /messages /messages?status=failed /messages/8 /events /events?kind=inbound
+    /events?outcome=failed /events/7 /servers /servers/7 /clients /clients/7"""
 
 
 def filled_site(stack, server_url, loops):
@@ -84,7 +62,7 @@ def main():
     parser.add_argument("--loops", type=int, default=100_000)
     loops = parser.parse_args().loops
     works = {f"{TURNS} turns": turns, "a reaper pass": lambda site: site.solidloop.reap()}
-    works |= {path: partial(page, path) for path in PAGES}
+    works |= {path: partial(page, path) for path in PAGES.split()}
     with LocalPostgres() as postgres, ExitStack() as stack:
         sites = [filled_site(stack, postgres.url, size) for size in (loops // 10, loops)]
         print(f"| ms | {loops // 10:,} loops | {loops:,} loops | ratio |")

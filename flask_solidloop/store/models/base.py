@@ -47,16 +47,12 @@ def owner(table: str) -> Any:
 
 def one_of(states: type[StrEnum], name: str) -> Any:
     """A text column that a CHECK holds to the values of an enum."""
-    return mapped_column(
-        sa.Enum(
-            states,
-            name=f"known_{name}",
-            native_enum=False,
-            create_constraint=True,
-            length=32,
-            values_callable=lambda members: [member.value for member in members],
-        )
+    kind = sa.Enum(
+        states, native_enum=False, length=32, values_callable=lambda _: [*map(str, states)]
     )
+    # PostgreSQL parses a table's CHECKs for every write, and one array is quicker than an IN list.
+    known = f"{name} = ANY ('{{{','.join(states)}}}')"
+    return mapped_column(kind, sa.CheckConstraint(known, name=f"known_{name}"))
 
 
 def where_set(name: str, *columns: str, unique: bool = False) -> sa.Index:
