@@ -18,7 +18,7 @@ LONGEST_RESPONSE = 25.0
 """Then the browser asks again. So access is checked again, and a server can shut down in time."""
 
 # How many milliseconds the browser waits before it asks again.
-AT_ONCE, POLLING, AT_REST = 50, 400, 2000
+AT_ONCE, MID_TEXT, POLLING, AT_REST = 50, 200, 400, 2000
 
 _CURSOR = re.compile(r"\d{1,18}(\.\d{1,18}){2}(\.\d{1,9}\.\d{1,10}){2}", re.ASCII)
 
@@ -49,7 +49,8 @@ def _body(runtime: Runtime, viewer: Viewer, *, may_stay: bool) -> Iterator[str]:
         yield _events(viewer, look(runtime, viewer))
 
     if not viewer.is_at_rest:
-        yield f"retry: {AT_ONCE if stays else POLLING}\n\n"
+        is_urgent = viewer.cursor.message_id and not may_stay  # Past the cap, the server is busy.
+        yield f"retry: {AT_ONCE if stays else MID_TEXT if is_urgent else POLLING}\n\n"
         return
     # A browser that only asks whether the loop is still at rest has had its `end`.
     end = "event: end\ndata: {}\n" if viewer.cursor.revision != revision else ""

@@ -15,4 +15,5 @@ def chromium():
     if program is None:
         pytest.skip("Chromium is not on the PATH.")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+        lean = ["--disable-quic", "--disable-gpu", "--disable-software-rasterizer"]
+        yield playwright.chromium.launch(executable_path=program, args=lean)

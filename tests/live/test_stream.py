@@ -94,7 +94,7 @@ def test_a_viewer_that_reconnects_to_another_process_gets_each_character_once(
     viewer = Poller(f"/{loop.id}?include=text&include=reasoning")
     other = serving(make_site())
     assert texts(viewer.poll(site)) == ["One "]
-    assert (viewer.poll(other), viewer.retry) == ([], sse.POLLING)
+    assert (viewer.poll(other), viewer.retry) == ([], sse.MID_TEXT)
     first.open()
     assert until(lambda: viewer.poll(other))[0][1]["text"] == "twö 🙂 "
     second.open()
