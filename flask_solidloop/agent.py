@@ -65,8 +65,6 @@ class Agent(Generic[Subject, Output]):
     compaction: Any = Compaction()
     """A `Compaction`, or `None` to turn it off."""
 
-    _row: LoopRow | Loop
-
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "name" not in vars(cls):
@@ -147,6 +145,10 @@ class Agent(Generic[Subject, Output]):
     def configure_tool_middlewares(self, stack: Stack[ToolRun]) -> None:
         """Changes this step's copy of the app's stack."""
 
+    @cached_property
+    def _row(self) -> LoopRow | Loop:
+        raise NoLoop(f"This {self.name} has no loop. Workers make instances: call start() instead.")
+
     @classmethod
     def _of(cls, loop: LoopRow | Loop) -> Self:
         try:
@@ -162,6 +164,10 @@ class Agent(Generic[Subject, Output]):
     @classmethod
     def _overrides(cls, name: str) -> bool:
         return getattr(cls, name) is not getattr(Agent, name)
+
+
+class NoLoop(ConfigurationError):
+    """An agent that was made outside a step was asked for its `loop` or its `subject`."""
 
 
 class Delegation(BaseException):

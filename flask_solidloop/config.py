@@ -69,7 +69,9 @@ def _whole(value: Any) -> int:
     return _count(value) if _span(value) else 0
 
 
-def _path(value: Any) -> str:
+def _path(value: Any) -> str | None:
+    if str(value).strip().lower() in ("false", "off", "no"):
+        return None
     if not isinstance(value, str) or not value.strip(" /") or set(value.strip()) & set(":?#<> "):
         raise ValueError
     return "/" + value.strip(" /")

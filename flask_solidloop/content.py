@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import mimetypes
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any, TypeAlias
 
 MAX_ATTACHMENT_BYTES = 32 * 2**20
 
+# Python's own table, which is the same on every machine.
+_ENDINGS = mimetypes.MimeTypes().types_map[True] | {
+    ".md": "text/markdown",
+    **dict.fromkeys([".yaml", ".yml"], "application/yaml"),
+}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -28,7 +35,7 @@ class Attachment:
             raise ValueError(f"{kind} takes the file's bytes, such as path.read_bytes().")
         if len(self.data) > MAX_ATTACHMENT_BYTES:
             raise ValueError(f"{kind} takes up to {MAX_ATTACHMENT_BYTES >> 20} MiB. Send less.")
-        media_type = self.media_type.partition(";")[0].strip().lower()
+        media_type = plain_media_type(self.media_type)
         if not re.fullmatch(r"[\w.+-]+/[\w.+-]+", media_type):
             raise ValueError(f"{self.media_type!r} is not a media type, such as 'image/png'.")
         object.__setattr__(self, "media_type", media_type)
@@ -51,12 +58,24 @@ class Image(Attachment):
 class Document(Attachment):
     """A file for the model to read: `Document(path.read_bytes(), name="invoice.pdf")`."""
 
-    media_type: str = "application/pdf"
+    media_type: str = ""
+    """By default that of the name's ending, or else PDF."""
     name: str | None = None
+
+    def __post_init__(self) -> None:
+        name = self.name.name if isinstance(self.name, PurePath) else self.name
+        guess = _ENDINGS.get(PurePath(name or "").suffix.lower(), "application/pdf")
+        object.__setattr__(self, "name", name)
+        object.__setattr__(self, "media_type", self.media_type or guess)
+        super().__post_init__()
 
 
 Part: TypeAlias = str | Image | Document
 Content: TypeAlias = str | Sequence[Part]
+
+
+def plain_media_type(given: object) -> str:
+    return str(given).partition(";")[0].strip().lower().replace("/jpg", "/jpeg")
 
 
 def parts_of(content: Content) -> Sequence[Part]:

@@ -1,6 +1,7 @@
 """The exceptions that users raise or catch."""
 
 from collections.abc import Iterable
+from datetime import timedelta
 from difflib import get_close_matches
 
 
@@ -23,9 +24,10 @@ class ToolError(SolidLoopError):
 class Postpone(SolidLoopError):
     """Raise it in a middleware to try the step again later. No retry or step is spent."""
 
-    def __init__(self, seconds: float) -> None:
-        super().__init__(f"postponed for {seconds} s")
-        self.seconds = max(0.0, float(seconds))
+    def __init__(self, seconds: float | timedelta) -> None:
+        span = seconds.total_seconds() if isinstance(seconds, timedelta) else float(seconds)
+        self.seconds = max(0.0, span)
+        super().__init__(f"postponed for {self.seconds:g} s")
 
 
 class Pause(SolidLoopError):

@@ -12,7 +12,7 @@ from flask_solidloop.agent import Agent
 from flask_solidloop.cli import commands
 from flask_solidloop.config import Settings
 from flask_solidloop.engine import erasure, logs, reaper, retention, tool_layers, turn_layers
-from flask_solidloop.engine.agent_settings import check_class
+from flask_solidloop.engine.agent_checks import check_class
 from flask_solidloop.engine.runtime import AnyAgent, Runtime, current_runtime
 from flask_solidloop.engine.verbs import EngineVerbs
 from flask_solidloop.engine.viewer import topics

@@ -1,8 +1,10 @@
 """The limits that an agent sets on its loops."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from decimal import Decimal
 from math import isfinite
+from typing import Any
 
 from flask_solidloop.errors import ConfigurationError
 
@@ -13,9 +15,10 @@ class Budget:
 
     tokens: int | None = None
     cost: Decimal | float | None = None
-    seconds: float | None = None
+    seconds: float | timedelta | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "seconds", in_seconds(self.seconds))
         for name, value in vars(self).items():
             check_amount(f"Budget's {name}", value, optional=True)
 
@@ -35,6 +38,11 @@ class Compaction:
             check_amount(f"Compaction's {name}", value, optional=True)
         if self.at_tokens is not None and (self.keep_tokens or 0) >= self.at_tokens:
             raise ConfigurationError("Compaction's keep_tokens must be less than its at_tokens.")
+
+
+def in_seconds(span: Any) -> Any:
+    """Wherever seconds are taken, so is a `timedelta`."""
+    return span.total_seconds() if isinstance(span, timedelta) else span
 
 
 def check_amount(name: str, value: object, *, optional: bool = False) -> None:

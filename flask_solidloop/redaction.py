@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
@@ -11,9 +11,26 @@ MASK = "[redacted]"
 
 # Placeholders such as "none" or "EMPTY", which local servers take, would mask ordinary words.
 _SHORTEST_SECRET = 8
-_SENSITIVE = re.compile(
-    r"auth|cookie|credential|passw|secret|signature|(key|token|session-id)$|^(sig|code)$", re.I
+_CREDENTIAL = re.compile(
+    r"cookie|credential|passw|secret|(authorization|signature|session-id|token|(?<!cache.)key)$"
+    r"|(^|[^a-z])(auth|pass|pat|pwd)$|^(sig|code)$",
+    re.I,
 )
+"""Names whose values are masked wherever they turn up."""
+_SENSITIVE = re.compile(f"{_CREDENTIAL.pattern}|auth|signature", re.I)
+"""Names whose values are masked in their own header or address."""
+
+
+def credentials_in(value: object, *, is_one: bool = False) -> Iterator[str]:
+    """Gateways and servers also take keys in a JSON body, which is logged."""
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from credentials_in(item, is_one=is_one or bool(_CREDENTIAL.search(str(name))))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from credentials_in(item, is_one=is_one)
+    elif isinstance(value, str) and is_one:
+        yield value
 
 
 class Redactor:
@@ -22,7 +39,7 @@ class Redactor:
     def __init__(self, url: str, headers: Mapping[str, str], *secrets: str | None) -> None:
         address = urlsplit(url)
         pairs = [pair.partition("=")[::2] for pair in address.query.split("&")]
-        found = [value for name, value in [*headers.items(), *pairs] if _SENSITIVE.search(name)]
+        found = [value for name, value in [*headers.items(), *pairs] if _CREDENTIAL.search(name)]
         found += filter(None, [address.password or address.username, *secrets])
         spellings = {s for value in found for s in (value, unquote(value), *value.split()[-1:])}
         # Some JSON writers escape the slashes that a base64 key may have.

@@ -9,11 +9,12 @@ import click
 import sqlalchemy as sa
 from flask.cli import with_appcontext
 
+from flask_solidloop.cli.agent_name import find_agent
 from flask_solidloop.cli.terminal import Terminal
 from flask_solidloop.engine.runtime import Runtime, current_runtime
 from flask_solidloop.engine.streaming import follow
 from flask_solidloop.engine.viewer import Viewer
-from flask_solidloop.errors import InvalidTransition, did_you_mean
+from flask_solidloop.errors import InvalidTransition
 from flask_solidloop.jobs.solo import Solo
 from flask_solidloop.store import typed_subjects
 from flask_solidloop.store.models import Loop
@@ -57,10 +58,7 @@ def run(agent: str, prompt: str, subject: str | None, reasoning: bool) -> None:
 
 
 def _start(runtime: Runtime, name: str, prompt: str, subject: str | None) -> Loop:
-    agents = {known.lower(): agent for known, agent in runtime.agents.items()} | runtime.agents
-    agent = agents.get(name) or agents.get(name.strip().lower())
-    if agent is None:
-        raise click.UsageError(f"There is no agent {name!r}. {did_you_mean(name, runtime.agents)}")
+    agent = find_agent(runtime, name)
     try:
         about = typed_subjects.find(runtime.db, subject) if subject else None
         loop = agent.start(prompt, subject=about)

@@ -5,9 +5,11 @@ import json
 import click
 from flask.cli import with_appcontext
 
+from flask_solidloop.agent import NoLoop
+from flask_solidloop.cli.agent_name import find_agent
 from flask_solidloop.engine.agent_settings import TurnSettings
 from flask_solidloop.engine.runtime import Runtime, current_runtime
-from flask_solidloop.errors import ConfigurationError, did_you_mean
+from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.llm.probe import Finding, Probe
 from flask_solidloop.store.models import Loop
 
@@ -31,21 +33,18 @@ def verify_reasoning(agent: str, loop_id: int | None) -> None:
     the provider and every fallback receive it.
     """
     runtime = current_runtime()
+    agent = find_agent(runtime, agent).name
     settings = _settings(runtime, agent, loop_id)
     runtime.db.session.close()
     received = []
     for provider in settings.providers:
         click.echo(f"{provider.model} ({provider.dialect.name})")
-        probe = Probe(provider, runtime.transports.get(agent))
+        probe = Probe(provider, runtime.transport_of(agent))
         received.append(_verify(probe, settings.reasoning_strategies))
     raise SystemExit(0 if all(received) else 1)
 
 
 def _settings(runtime: Runtime, name: str, loop_id: int | None) -> TurnSettings:
-    if name not in runtime.agents:
-        raise ConfigurationError(
-            f"This app has no agent {name!r}. {did_you_mean(name, runtime.agents)}"
-        )
     if loop_id is not None:
         loop = runtime.db.session.get(Loop, loop_id)
         if loop is None or loop.agent != name:
@@ -53,9 +52,7 @@ def _settings(runtime: Runtime, name: str, loop_id: int | None) -> TurnSettings:
         return TurnSettings.of(runtime.agent_of(loop))
     try:
         return TurnSettings.of(runtime.agents[name]())
-    except AttributeError as error:
-        if error.name != "_row":
-            raise
+    except NoLoop:
         raise ConfigurationError(
             f"{name}'s settings depend on its loop. Name one of its loops with --loop ID."
         ) from None

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import timedelta
+from inspect import isroutine
 from typing import Any, Self
 
 from pydantic import BaseModel
 
 from flask_solidloop.engine.runtime import AnyAgent
 from flask_solidloop.errors import ConfigurationError
-from flask_solidloop.limits import Budget, Compaction
+from flask_solidloop.limits import Budget, Compaction, in_seconds
 from flask_solidloop.llm.provider import Provider
 from flask_solidloop.mcp.servers import McpServer, as_server
 
@@ -40,30 +40,23 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
         lambda v: v is None or _is_list_of(str)(v),
         "a list of names, or None",
     ),
+    "mcp_principal": (lambda v: not isroutine(v), "whoever the tools act for"),
     "output_type": (lambda v: v is None or _is_model(v), "a Pydantic model, or None"),
     "compaction": (lambda v: isinstance(v, Compaction | None), "a Compaction, or None"),
 }
+SETTINGS = tuple(_RULES)
 _LISTS = ("fallbacks", "mcps", "reasoning_strategies")
 
 
 def setting(agent: AnyAgent, name: str) -> Any:
-    return _checked(type(agent), name, getattr(agent, name))
+    return checked(type(agent), name, getattr(agent, name))
 
 
-def check_class(agent: type[AnyAgent]) -> None:
-    """Checks what can be without a loop. A `provider` may yet be assigned."""
-    for name in _RULES:
-        value = getattr(agent, name)
-        is_property = hasattr(value, "__get__") and not callable(value)
-        if not is_property and (value is not None or name != "provider"):
-            _checked(agent, name, value)
-
-
-def _checked(agent: type[AnyAgent], name: str, value: Any) -> Any:
+def checked(agent: type[AnyAgent], name: str, value: Any) -> Any:
     if name in _LISTS and isinstance(value, list | tuple):
         value = list(value)
-    elif name == "max_duration" and isinstance(value, timedelta):
-        value = value.total_seconds()
+    elif name == "max_duration":
+        value = in_seconds(value)
     fits, wanted = _RULES[name]
     if not fits(value):
         given = repr(value) if isinstance(value, int | float | None) else type(value).__name__

@@ -19,10 +19,11 @@ from flask_solidloop.mcp.client import Client
 from flask_solidloop.mcp.faults import McpFault
 from flask_solidloop.mcp.offers import OfferedTool
 from flask_solidloop.store import loops, sessions
+from flask_solidloop.store.host_session import commit_keeping_rows, expire_ours
 from flask_solidloop.store.loops import LoopRow
 from flask_solidloop.store.models import McpSession
 from flask_solidloop.store.states import Reason
-from flask_solidloop.store.transactions import commit_keeping_rows, expire_ours, is_passing
+from flask_solidloop.store.transactions import is_passing
 
 if TYPE_CHECKING:
     from flask_solidloop.engine.turn_step import TurnStep

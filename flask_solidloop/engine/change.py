@@ -8,8 +8,6 @@ from datetime import datetime, timedelta
 from typing import Any, TypeAlias
 from uuid import UUID, uuid4
 
-import sqlalchemy as sa
-
 from flask_solidloop.engine.memory import Memory
 from flask_solidloop.engine.runtime import Job, JobKind, Runtime
 from flask_solidloop.errors import ConfigurationError
@@ -17,7 +15,6 @@ from flask_solidloop.store import callbacks, calls, loops, queue
 from flask_solidloop.store.callbacks import CallbackRow
 from flask_solidloop.store.calls import CallRow
 from flask_solidloop.store.loops import LoopRow
-from flask_solidloop.store.models.base import NOW
 from flask_solidloop.store.queue import Queue
 from flask_solidloop.store.rows import WorkRow
 from flask_solidloop.store.states import LoopStatus
@@ -64,6 +61,8 @@ class Change:
         runtime.require_schema(self.connection)
         self.takes = takes
         """The queues from which this thread would run a step itself, in place of a job."""
+        self.runs_hooks = True
+        """Not in the last attempt to record a failure, which their writes may be the cause of."""
         self.claimed: Claim | None = None
         self.loops: dict[int, LoopRow] = {}
         self.touched: set[int] = set()
@@ -131,7 +130,7 @@ class Change:
         self._others.append(row)
 
     def read_clock(self) -> None:
-        self.now = self.connection.execute(sa.select(NOW)).scalar_one()
+        self.now = loops.clock(self.connection)
 
     def after(self, seconds: float) -> datetime:
         return self.now + timedelta(seconds=seconds)

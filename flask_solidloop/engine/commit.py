@@ -5,11 +5,11 @@ import logging
 from flask_solidloop.engine import call_transitions, hooks, transitions
 from flask_solidloop.engine.change import Change, Claim
 from flask_solidloop.engine.next_step import advance
-from flask_solidloop.errors import InvalidTransition
+from flask_solidloop.errors import InvalidTransition, SolidLoopError
 from flask_solidloop.store import live
 from flask_solidloop.store.calls import CallRow
+from flask_solidloop.store.host_session import expire_ours
 from flask_solidloop.store.states import Reason
-from flask_solidloop.store.transactions import expire_ours
 
 logger = logging.getLogger("flask_solidloop")
 
@@ -69,6 +69,8 @@ def _apply_control(change: Change) -> None:
         change.controls.pop(0)(change)
     except InvalidTransition as error:  # Its caller has returned, so there is nobody to raise to.
         logger.warning("A call from inside a step had no effect: %s", error)
+    except SolidLoopError as error:  # A foreign key has refused a delete.
+        hooks.blame(change, change.loops[min(change.loops)], str(error))
 
 
 def _break_cycle(change: Change) -> None:

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from flask_solidloop.engine.agent_settings import setting
 from flask_solidloop.engine.runtime import AnyAgent
-from flask_solidloop.limits import check_amount
+from flask_solidloop.limits import check_amount, in_seconds
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.faults import McpFault
 from flask_solidloop.store.models import ToolCall
@@ -31,7 +32,7 @@ class LoopContext(CallContext):
     _in_loop = True
 
     def __init__(self, agent: AnyAgent, **identity: Any) -> None:
-        super().__init__(principal=agent.mcp_principal, **identity)
+        super().__init__(principal=setting(agent, "mcp_principal"), **identity)
         self._agent = agent
 
     @property
@@ -70,6 +71,6 @@ class ToolContext(LoopContext):
         return self._step.cancelled
 
     def defer(self, timeout: float | timedelta | None = None) -> NoReturn:
-        seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+        seconds = in_seconds(timeout)
         check_amount("The timeout of defer()", seconds, optional=True)
         raise Deferral(seconds)

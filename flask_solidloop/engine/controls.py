@@ -36,14 +36,26 @@ def resume(change: Change, loop: LoopRow, budget: Budget | None = None) -> None:
 def stop(change: Change, loop: LoopRow) -> None:
     if loop.status is LoopStatus.COMPLETED and not loop.message_due_at:
         raise InvalidTransition(f"Loop {loop.id} has completed, so there is nothing to stop.")
-    for child in change.children(loop).values():
-        if not child.status.has_ended:
-            stop(change, child)
+    cancel_calls(change, loop)
+    _stop_alone(change, loop)
+
+
+def cancel_calls(change: Change, loop: LoopRow) -> None:
+    """Those of the loops below it too, which stop. A failed one stays so, with nothing open."""
+    change.save()
+    ids = loops.unsettled_descendants(change.connection, loop.id)
+    change.adopt(loops.lock_descendants(change.connection, ids))
+    for member in [*(change.loops[below] for below in sorted(ids, reverse=True)), loop]:
+        for call in list(change.open_calls(member)):
+            what = f"The call was cancelled. {call_transitions.OUTCOME_UNKNOWN}"
+            told = what if call.attempts else "The call was cancelled, and did not run."
+            call_transitions.close(change, call, CallStatus.CANCELLED, told)
+        if member is not loop and not member.status.has_ended:
+            _stop_alone(change, member)
+
+
+def _stop_alone(change: Change, loop: LoopRow) -> None:
     transitions.abandon_turn(change, loop, "The loop was stopped during this turn.")
-    for call in list(change.open_calls(loop)):
-        what = f"The call was cancelled. {call_transitions.OUTCOME_UNKNOWN}"
-        told = what if call.attempts else "The call was cancelled, and did not run."
-        call_transitions.close(change, call, CallStatus.CANCELLED, told)
     messages.withdraw(change.connection, loop.id)
     if loop.status is not LoopStatus.STOPPED:
         loop.error = None

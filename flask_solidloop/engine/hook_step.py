@@ -9,8 +9,8 @@ from flask_solidloop.engine.change import Change
 from flask_solidloop.engine.step import Outcome, Step
 from flask_solidloop.store import callbacks, loops
 from flask_solidloop.store.callbacks import CallbackRow
+from flask_solidloop.store.host_session import has_written
 from flask_solidloop.store.models import ToolCall
-from flask_solidloop.store.transactions import has_written
 
 logger = logging.getLogger("flask_solidloop")
 

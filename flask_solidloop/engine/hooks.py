@@ -12,10 +12,11 @@ from flask_solidloop.engine.runtime import AnyAgent
 from flask_solidloop.mcp.methods import FAILURES
 from flask_solidloop.store import callbacks
 from flask_solidloop.store.calls import CallRow
+from flask_solidloop.store.host_session import commits_refused, expire_ours
 from flask_solidloop.store.loops import LoopRow
 from flask_solidloop.store.models import Message
 from flask_solidloop.store.states import LoopStatus, Reason
-from flask_solidloop.store.transactions import commits_refused, expire_ours, is_passing
+from flask_solidloop.store.transactions import is_conflict
 
 logger = logging.getLogger("flask_solidloop")
 
@@ -39,6 +40,14 @@ def tell(change: Change) -> bool:
     return ran
 
 
+def blame(change: Change, loop: LoopRow, why: str) -> None:
+    """Fails the loop for what the host's code did in its transaction, but never undoes a stop."""
+    if loop.status in (LoopStatus.STOPPED, LoopStatus.FAILED):
+        loop.error = transitions.error_text("\n".join(filter(None, [loop.error, why])))
+    else:
+        transitions.fail(change, loop, Reason.HOOK_ERROR, why)
+
+
 def owe_approval_needed(change: Change, call: CallRow) -> None:
     """It goes to the nearest agent that listens: a child's approvals are its parent's too."""
     for loop in reversed(change.lineage(change.loops[call.loop_id])):
@@ -58,7 +67,7 @@ def _owe(change: Change, loop: LoopRow, hook: str, call_id: int | None = None) -
 
 def _run(change: Change, loop: LoopRow, hook: str, argument: Callable[[], object]) -> bool:
     agent: type[AnyAgent] | None = change.runtime.agents.get(loop.agent)
-    if agent is None or not agent._overrides(hook):
+    if agent is None or not agent._overrides(hook) or not change.runs_hooks:
         return False
     change.save()
     expire_ours(change.session)
@@ -72,15 +81,11 @@ def _run(change: Change, loop: LoopRow, hook: str, argument: Callable[[], object
         ):
             getattr(agent._of(loop), hook)(argument())
     except FAILURES as error:
-        if is_passing(error):
-            raise
+        if is_conflict(error) or change.connection.invalidated:
+            raise  # The whole transaction is tried again.
         with about_loop(loop.id):
             logger.exception("%s.%s raised", loop.agent, hook)
-        why = f"{hook} raised {type(error).__name__}: {error}"
-        if loop.status in (LoopStatus.STOPPED, LoopStatus.FAILED):
-            loop.error = transitions.error_text("\n".join(filter(None, [loop.error, why])))
-        else:
-            transitions.fail(change, loop, Reason.HOOK_ERROR, why)
+        blame(change, loop, f"{hook} raised {type(error).__name__}: {error}")
     else:
         change.controls += controls
     return True

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from flask_solidloop.engine import call_transitions
+from flask_solidloop.engine import call_transitions, controls
 from flask_solidloop.engine.change import Change
 from flask_solidloop.engine.transitions import (
     deliver_due,
@@ -124,6 +124,8 @@ def _close_if_settled(change: Change, loop: LoopRow, call: CallRow) -> None:
                 messages.text(change.connection, child.answer_id),
             )
         else:
+            if child.open_calls:  # Nobody would hear of them, and the model may ask again.
+                controls.cancel_calls(change, child)
             # `child.error` may hold an exception's text, which is not for a model.
             content = (
                 f"The agent {child.status} without an answer ({child.reason or 'by request'})."

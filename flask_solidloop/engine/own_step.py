@@ -12,6 +12,7 @@ from types import MappingProxyType
 
 from flask_solidloop.engine.change import Change, Control
 from flask_solidloop.engine.transitions import note_pending
+from flask_solidloop.store import messages
 from flask_solidloop.store.loops import LoopRow
 from flask_solidloop.store.models import Loop
 
@@ -24,10 +25,14 @@ class Sent:
     since the step's code may have committed that row."""
 
     loop_id: int
+    message_id: int
 
     def __call__(self, change: Change) -> None:
         if loop := change.lock(self.loop_id):
             note_pending(change, loop)
+
+    def take_back(self, change: Change) -> None:
+        messages.withdraw(change.connection, self.loop_id, self.message_id)
 
 
 @contextmanager

@@ -58,6 +58,7 @@ def pick_up(shift: Shift, job: Job) -> Claim | None:
         with shift.runtime.fresh_session():
             try:
                 change = Change(shift.runtime, frozenset() if shift.ending else shift.queues)
+                change.runs_hooks = fault is None
                 _answer(change, job, fault)
                 claim = commit(change)
             except Exception as error:

@@ -14,7 +14,7 @@ from flask_solidloop.store.calls import CallRow
 from flask_solidloop.store.damage import Damage, Kind
 from flask_solidloop.store.loops import LoopRow
 from flask_solidloop.store.states import CallStatus, Reason
-from flask_solidloop.store.transactions import is_passing
+from flask_solidloop.store.transactions import is_conflict, is_passing
 
 logger = logging.getLogger("flask_solidloop")
 
@@ -50,7 +50,7 @@ def _repair(runtime: Runtime, found: Damage, limits: tuple[float, float]) -> boo
             join(change)
             session.commit()
         except Exception as error:
-            if is_passing(error):
+            if is_passing(error) and not is_conflict(error):
                 raise
             logger.exception("Could not repair %s", found.kind)  # The others still get their turn.
             return False

@@ -13,8 +13,7 @@ import sqlalchemy as sa
 from flask_solidloop.config import Settings
 from flask_solidloop.engine.inputs import FURTHEST
 from flask_solidloop.engine.runtime import Runtime
-from flask_solidloop.store import pruning
-from flask_solidloop.store.models.base import NOW
+from flask_solidloop.store import loops, pruning
 from flask_solidloop.store.retention import (
     Expired,
     ExpiredEvents,
@@ -109,6 +108,6 @@ def _expired(runtime: Runtime) -> Iterator[tuple[sa.Connection, list[Expired]]]:
     with runtime.engine.connect().execution_options(isolation_level="READ COMMITTED") as connection:
         with connection.begin():
             runtime.require_schema(connection)
-            now = connection.execute(sa.select(NOW)).scalar_one()
+            now = loops.clock(connection)
         spans = retentions(runtime.settings)
         yield connection, [kind(now - timedelta(seconds=span)) for kind, span in spans.items()]

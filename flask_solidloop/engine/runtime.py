@@ -21,6 +21,7 @@ from flask_solidloop.agent import Agent
 from flask_solidloop.config import Settings
 from flask_solidloop.engine.memory import Memories
 from flask_solidloop.errors import ConfigurationError
+from flask_solidloop.store import host_session
 from flask_solidloop.store.migrations import check_schema
 from flask_solidloop.store.models import Loop
 from flask_solidloop.store.queue import Queue
@@ -33,8 +34,6 @@ if TYPE_CHECKING:
     from flask_solidloop.engine.turn import Turn
 
 AnyAgent = Agent[Any, Any]
-
-_ON_BEGIN = "solidloop.on_begin"
 
 
 class JobKind(StrEnum):
@@ -69,14 +68,15 @@ class Runtime:
     """Enqueues a job in the connection's transaction."""
     transports: dict[str, httpx.BaseTransport] = field(default_factory=dict)
     """By agent, in place of its providers' own: see `testing.script`."""
+    stand_in: Callable[[], httpx.BaseTransport] | None = None
+    """In a test, makes the transport of an agent that has none."""
     memories: Memories = field(default_factory=Memories)
     audiences: dict[int, Audience] = field(default_factory=dict)
     verbs: Verbs = field(init=False)
     _schema_is_ready = False
 
     def __post_init__(self) -> None:
-        if not sa.event.contains(self.db.session, "after_begin", _after_begin):
-            sa.event.listen(self.db.session, "after_begin", _after_begin)
+        host_session.watch(self.db.session)
 
     @cached_property
     def engine(self) -> sa.Engine:
@@ -89,6 +89,11 @@ class Runtime:
                 f"This app has no agent {loop.agent!r}. Register it with @solidloop.agent."
             )
         return self.agents[loop.agent]._of(loop)
+
+    def transport_of(self, agent: str) -> httpx.BaseTransport | None:
+        if agent not in self.transports and self.stand_in:
+            return self.transports.setdefault(agent, self.stand_in())
+        return self.transports.get(agent)
 
     def require_schema(self, connection: sa.Connection) -> None:
         if not self._schema_is_ready:
@@ -119,8 +124,8 @@ class Runtime:
                 on_begin(connection)
 
         with self.app.app_context():
-            session = self.db.session()
-            session.info[_ON_BEGIN] = begin
+            session = host_session.pin(self.db.session)
+            host_session.on_begin(session, begin)
             yield session
 
     @cached_property
@@ -131,8 +136,3 @@ class Runtime:
 
 def current_runtime() -> Runtime:
     return cast(Runtime, extension_state())
-
-
-def _after_begin(session: Session, transaction: Any, connection: sa.Connection) -> None:
-    if not transaction.nested and (begin := session.info.get(_ON_BEGIN)):
-        begin(connection)

@@ -16,9 +16,9 @@ from flask_solidloop.mcp.client import Client
 from flask_solidloop.mcp.faults import McpError
 from flask_solidloop.mcp.results import error_result
 from flask_solidloop.store import sessions
+from flask_solidloop.store.host_session import commits_as_savepoints, expire_ours
 from flask_solidloop.store.loops import LoopRow
 from flask_solidloop.store.models import McpSession
-from flask_solidloop.store.transactions import commits_as_savepoints, expire_ours
 from flask_solidloop.store.verbs import Json
 
 

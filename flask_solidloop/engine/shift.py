@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from threading import Semaphore
+from threading import Semaphore, Thread
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy.pool import QueuePool
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 SLICE_SECONDS = 1.0
 """How long a thread keeps to one loop while others wait for a thread."""
 LINE_SECONDS = 0.25
+HAND_BACK_SECONDS = 4
+"""With the default SHUTDOWN_SECONDS, that is within the 30 s that most platforms allow."""
 
 
 class Shift:
@@ -55,6 +57,17 @@ class Shift:
         finally:
             if is_inside:
                 self._turnstile.release()
+
+    def hand_back(self) -> dict[Thread, Thread]:
+        """Gives up the steps in flight. For the thread of each, returns the one that commits it."""
+        committers = {
+            step.thread: Thread(target=step.end_with, args=[step.hand_back], daemon=True)
+            for step in list(self.steps)
+            if step.preempt()
+        }
+        for thread in committers.values():
+            thread.start()
+        return committers
 
     def takes(self, since: float) -> frozenset[Queue]:
         """The queues whose steps a thread, at one loop since then, may claim for itself."""

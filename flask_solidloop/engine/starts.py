@@ -54,7 +54,7 @@ def start_child(change: Change, parent: LoopRow, agent: type[AnyAgent], task: st
 
 
 def fork(change: Change, source: LoopRow, last: Message) -> int:
-    if last.loop_id != source.id or last.hidden or last.position is None:
+    if not isinstance(last, Message) or last.loop_id != source.id or last.hidden:
         raise ValueError("A loop is forked at one of its own `messages`.")
     original = change.session.get_one(Loop, source.id, populate_existing=True)
     kept = ("agent", "title", "state", "subject_type", "subject_id", "quirks", "overflow_tokens")
@@ -67,6 +67,7 @@ def fork(change: Change, source: LoopRow, last: Message) -> int:
         **{name: getattr(original, name) for name in kept},
     )
     assert loop
+    assert last.position is not None
     end = forks.end_of_turn(change.connection, source.id, last.id, last.position)
     checkpoint_id = source.checkpoint_id if source.history_from <= end else None
     copies = forks.copy_history(change.connection, source.id, loop.id, end, checkpoint_id)

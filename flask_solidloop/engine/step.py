@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from itertools import count
@@ -22,6 +22,7 @@ from flask_solidloop.errors import SolidLoopError
 from flask_solidloop.mcp.methods import FAILURES
 from flask_solidloop.store.queue import Queue
 from flask_solidloop.store.rows import WorkRow
+from flask_solidloop.store.states import LoopStatus
 from flask_solidloop.store.transactions import is_waited_out, sever
 
 if TYPE_CHECKING:
@@ -161,6 +162,7 @@ class Step(ABC, Generic[Row]):
         for attempt in count():
             try:
                 change = Change(self.runtime, takes())
+                change.runs_hooks = faults < 2
                 if not (row := self.fence(change)):
                     self.roll_back()
                     if not attempt:  # An attempt whose answer was lost may have committed.
@@ -181,7 +183,7 @@ class Step(ABC, Generic[Row]):
                     raise  # The lease runs out, and the reaper takes it from there.
         raise AssertionError
 
-    def _finish(self, change: Change, controls: list[Control]) -> Claim | None:
+    def _finish(self, change: Change, controls: Sequence[Control]) -> Claim | None:
         change.touched.add(self.loop.id)
         change.controls += controls
         claim = commit(change)
@@ -192,13 +194,15 @@ class Step(ABC, Generic[Row]):
         """The claim is gone, and the result with it. The wire log and the bill still count."""
         try:
             change = Change(self.runtime)
-            if change.lock(self.loop.id):
+            if loop := change.lock(self.loop.id):
                 self.record(change, late=True)
+                for sent in self._sent() if loop.status is LoopStatus.STOPPED else ():
+                    sent.take_back(change)  # Or work that was abandoned would undo the stop.
                 self._finish(change, self._sent())
         except sa.exc.SQLAlchemyError as error:
             logger.warning("A late step's wire log is lost: %s", error)
 
-    def _sent(self) -> list[Control]:
+    def _sent(self) -> list[Sent]:
         return [control for control in self.controls if isinstance(control, Sent)]
 
     def _on_begin(self, connection: sa.Connection) -> None:

@@ -11,7 +11,7 @@ from flask_solidloop.mcp.client import Client
 from flask_solidloop.mcp.faults import McpError, McpFault
 from flask_solidloop.mcp.methods import FAILURES
 from flask_solidloop.mcp.results import result_content
-from flask_solidloop.store.transactions import commit_keeping_rows, commits_as_savepoints
+from flask_solidloop.store.host_session import commit_keeping_rows, commits_as_savepoints
 
 
 def error_handling(run: ToolRun, call_next: Next[ToolRun]) -> None:
@@ -36,10 +36,11 @@ def tool_execution(run: ToolRun, call_next: Next[ToolRun]) -> None:
     step, ctx = run._step, run.ctx
     target, session = step.target, step.session
     commit_keeping_rows(session)
-    if step.cancelled:
-        raise Verdict(step.hand_back)
     client = Client(target.server, ctx, step.log, step.state or target.session.state)
-    step.has_begun = True
+    had_begun, step.has_begun = step.has_begun, True  # First, for a thread that cancels just now.
+    if step.cancelled:
+        step.has_begun = had_begun
+        raise Verdict(step.hand_back)
     try:
         with commits_as_savepoints(session) if step.policy.atomic else nullcontext():
             result = client.call_tool(target.tool, run.arguments)

@@ -27,8 +27,9 @@ from flask_solidloop.mcp.transport import SessionState
 from flask_solidloop.redaction import WireRecord
 from flask_solidloop.store import sessions
 from flask_solidloop.store.calls import CallRow
+from flask_solidloop.store.host_session import has_written
 from flask_solidloop.store.states import CallStatus, Reason
-from flask_solidloop.store.transactions import has_written, is_passing
+from flask_solidloop.store.transactions import is_passing
 
 logger = logging.getLogger("flask_solidloop")
 

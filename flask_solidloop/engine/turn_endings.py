@@ -30,13 +30,14 @@ def of_reply(step: TurnStep, reply: Reply) -> Outcome[LoopRow]:
     reply.model = reply.model or (step.turn.provider.model if step.turn else None)
     if reply.finish is Finish.REFUSED:
         return step.failing(Reason.REFUSED, f"The model refused: {reply.refusal or reply.content}")
+    if reply.finish is Finish.LENGTH and not reply.tool_calls:
+        what = "answer" if step.cut is None else "summary of the history"
+        why = f"The {what} was cut off at the limit of output tokens. Raise it in params=."
+        return step.failing(Reason.TRUNCATED, why)
     if step.cut is not None:
         if not reply.content.strip():
             return step.failing(Reason.CONTEXT_OVERFLOW, "The model wrote an empty summary.")
         return partial(_checkpoint, step, reply, step.cut)
-    if reply.finish is Finish.LENGTH and not reply.tool_calls:
-        why = "The answer was cut off at the limit of output tokens. Raise it in params=."
-        return step.failing(Reason.TRUNCATED, why)
     if len(reply.tool_calls) > MOST_CALLS:
         why = (
             f"The model made {len(reply.tool_calls):,} calls at once. The limit is {MOST_CALLS:,}."
@@ -75,6 +76,18 @@ def of_mcp_fault(step: TurnStep, fault: McpFault) -> Outcome[LoopRow]:
         return step.failing(Reason.RETRIES_EXHAUSTED, why)
     seconds = min(faults.back_off(failures, fault.retry_after), LONGEST_WAIT)
     return step.ending(why, partial(_retry, failures + 1, seconds))
+
+
+def of_outage(step: TurnStep, why: str) -> Outcome[LoopRow]:
+    """It may be another database than ours, and for good, so replies that it loses are counted."""
+
+    def again(change: Change, loop: LoopRow) -> None:
+        loop.reclaims += step.draft.was_sent
+        if loop.reclaims < change.runtime.settings.max_reclaims:
+            return wait(change, loop, 1)
+        return transitions.fail(change, loop, Reason.EXCEPTION, why)
+
+    return step.ending(why, again)
 
 
 def wait(change: Change, loop: LoopRow, seconds: float) -> None:

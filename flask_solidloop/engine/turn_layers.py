@@ -11,7 +11,7 @@ from flask_solidloop.llm.exchange import Exchange
 from flask_solidloop.llm.faults import ProviderError
 from flask_solidloop.llm.xml_calls import extract_xml_calls
 from flask_solidloop.mcp.faults import McpFault
-from flask_solidloop.store.transactions import commit_keeping_rows
+from flask_solidloop.store.host_session import commit_keeping_rows
 
 
 def error_handling(turn: Turn, call_next: Next[Turn]) -> None:
@@ -85,7 +85,7 @@ def network_calling(turn: Turn, call_next: Next[Turn]) -> None:
     """Sends the request. What earlier layers wrote is committed, to free the connection."""
     step = turn._step
     commit_keeping_rows(step.session)
-    transport = step.runtime.transports.get(step.loop.agent)
+    transport = step.runtime.transport_of(step.loop.agent)
     step.exchange = exchange = Exchange(turn.provider, turn.request, transport)
     if step.cancelled:
         exchange.abort()

@@ -75,7 +75,8 @@ class TurnStep(Step[LoopRow]):
             pause = partial(transitions.pause, reason=Reason.MIDDLEWARE, why=error.why)
             return self.ending(error.why, pause)
         if is_passing(error):
-            return self.ending(faults.describe(error), partial(turn_endings.wait, seconds=1))
+            logger.warning("The turn is tried again: %s", error.__cause__ or error)
+            return turn_endings.of_outage(self, faults.describe(error))
         if not self.cancelled:
             logger.error("The turn failed", exc_info=error)
         if self.turn:

@@ -32,6 +32,7 @@ from flask_solidloop.store import calls, messages, sessions, subjects
 from flask_solidloop.store.calls import CallRow
 from flask_solidloop.store.loops import LoopRow
 from flask_solidloop.store.models import Loop, McpSession, Message, ToolCall
+from flask_solidloop.store.models.state import State
 from flask_solidloop.store.states import CallStatus, LoopStatus, MessageStatus
 from flask_solidloop.store.verbs import Json, When
 
@@ -71,14 +72,14 @@ class EngineVerbs:
         if (held := held_for(loop)) is not None:
             controls.require_thawed(loop)
             message_id = messages.post(self._db.session.connection(), loop._id, *checked)
-            held.append(Sent(loop._id))
+            held.append(Sent(loop._id, message_id))
         else:
             change = Change(self._runtime)
             controls.require_thawed(row := _locked(change, loop._id))
             if row.status.has_ended:
                 tracing.begin_run(row)
             message_id = messages.post(change.connection, loop._id, *checked)
-            Sent(loop._id)(change)
+            Sent(loop._id, message_id)(change)
             join(change)
         return self._db.session.get_one(Message, message_id)
 
@@ -114,7 +115,7 @@ class EngineVerbs:
         values = inputs.json_object(values, "update_state()")
         self._control(loop, partial(controls.update_state, values=values))
         if held_for(loop) is not None:
-            set_committed_value(loop, "state", loop.state | values)
+            set_committed_value(loop, "state", State(loop.state | values))
 
     def delete(self, loop: Loop) -> None:
         self._control(loop, controls.delete)

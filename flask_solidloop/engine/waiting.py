@@ -7,8 +7,10 @@ from flask_solidloop.engine.own_step import held_for
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.errors import InvalidTransition
 from flask_solidloop.store import loops
+from flask_solidloop.store.host_session import has_written
 from flask_solidloop.store.models import Loop
-from flask_solidloop.store.transactions import has_written, is_passing
+from flask_solidloop.store.states import is_at_rest
+from flask_solidloop.store.transactions import is_passing
 
 LONGEST_PAUSE = 0.25
 
@@ -53,5 +55,4 @@ def _is_at_rest(runtime: Runtime, loop_id: int) -> bool:
         raise
     if standing is None:
         raise InvalidTransition(f"Loop {loop_id} was deleted, or its start was rolled back.")
-    status, waiting_for = standing
-    return not status.is_live or bool(waiting_for and waiting_for.needs_a_person)
+    return is_at_rest(*standing)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from itertools import count
+from sys import maxsize
 from threading import Event, Lock
 from typing import Any
 
@@ -35,7 +36,8 @@ class Broker(PostgresBroker):  # type: ignore[misc]
             self.emit_after("declare_queue", queue_name)
 
     def consume(self, queue_name: str, prefetch: int = 1, timeout: int = 30_000) -> Any:
-        return _Consumer(broker=self, queue_name=queue_name, prefetch=prefetch, timeout=timeout)
+        """Free threads are the only limit. A prefetch would count the jobs of stuck threads."""
+        return _Consumer(broker=self, queue_name=queue_name, prefetch=maxsize, timeout=timeout)
 
     def maybe_maintenance(self, conn: Any) -> None:
         """The stock kind would requeue and purge the host's jobs too. The reaper sees to ours."""

@@ -9,7 +9,7 @@ from flask_solidloop.engine.keeper import Keeper
 from flask_solidloop.engine.pickup import perform
 from flask_solidloop.engine.reaper import reap
 from flask_solidloop.engine.runtime import Job, JobKind, Runtime
-from flask_solidloop.engine.shift import Shift
+from flask_solidloop.engine.shift import HAND_BACK_SECONDS, Shift
 from flask_solidloop.store import family_jobs
 from flask_solidloop.store.transactions import is_passing
 
@@ -17,7 +17,6 @@ logger = logging.getLogger("flask_solidloop")
 
 THREADS = 16
 LOOK_SECONDS = 0.05
-HAND_BACK_SECONDS = 4
 
 
 class Solo:
@@ -46,14 +45,7 @@ class Solo:
     def stop(self) -> None:
         """Hands back what is still running."""
         self._shift.ending = True
-        handing_back = [
-            Thread(target=step.end_with, args=[step.hand_back], daemon=True)
-            for step in list(self._shift.steps)
-            if step.preempt()
-        ]
-        for thread in handing_back:
-            thread.start()
-        _join(handing_back)
+        _join(list(self._shift.hand_back().values()))
         self._stopped.set()
         self._shift.broadcast.announce([])
         _join([*self._beside, self._dispatcher])

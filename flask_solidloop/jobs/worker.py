@@ -15,15 +15,12 @@ from flask_solidloop.engine.pickup import perform
 from flask_solidloop.engine.reaper import reap
 from flask_solidloop.engine.retention import keep_pruning
 from flask_solidloop.engine.runtime import JobKind, Runtime
-from flask_solidloop.engine.shift import Shift
+from flask_solidloop.engine.shift import HAND_BACK_SECONDS, Shift
 from flask_solidloop.jobs.broker import Broker
 from flask_solidloop.jobs.messages import job_of
 from flask_solidloop.store.queue import Queue
 
 logger = logging.getLogger("flask_solidloop")
-
-HAND_BACK_SECONDS = 4
-"""With the default SHUTDOWN_SECONDS, that is within the 30 s that most platforms allow."""
 
 
 class Worker:
@@ -69,13 +66,9 @@ class Worker:
         handing_back: list[Thread] = []
 
         def all_is_back() -> bool:
-            for step in list(self._shift.steps):
-                if step.preempt():
-                    self._stuck.append(step.thread)
-                    handing_back.append(
-                        Thread(target=step.end_with, args=[step.hand_back], daemon=True)
-                    )
-                    handing_back[-1].start()
+            committers = self._shift.hand_back()
+            self._stuck += committers
+            handing_back.extend(committers.values())
             return self._is_idle() and not any(thread.is_alive() for thread in handing_back)
 
         _wait_for(all_is_back, HAND_BACK_SECONDS)

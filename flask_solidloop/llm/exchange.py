@@ -17,11 +17,11 @@ from flask_solidloop.llm.dialect import JSON
 from flask_solidloop.llm.faults import Fault, ProviderError, http_error, words_of
 from flask_solidloop.llm.incoming import Incoming, ReplyTooLarge
 from flask_solidloop.llm.line import Line
-from flask_solidloop.llm.outgoing import credentials_in, http_request
+from flask_solidloop.llm.outgoing import http_request
 from flask_solidloop.llm.prompt import Prompt
 from flask_solidloop.llm.provider import Provider
 from flask_solidloop.llm.relay import Listener, Relay
-from flask_solidloop.redaction import Redactor, WireRecord
+from flask_solidloop.redaction import Redactor, WireRecord, credentials_in
 
 _MAX_WORDS_CHARS = 2000
 _FAILURE_LOG_BYTES = 64 * 2**10

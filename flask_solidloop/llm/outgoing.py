@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import base64
-import re
-from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -18,7 +16,6 @@ from flask_solidloop.llm.dialect import JSON, Target
 from flask_solidloop.llm.provider import Provider
 
 _CONNECT_SECONDS = 10
-_CREDENTIAL = re.compile(r"api.?key|authorization|password|secret|^(access_)?(key|token)$", re.I)
 # Uncompressed, so that a stream is not held back and its size is what it seems.
 _HEADERS = {
     "content-type": "application/json",
@@ -53,18 +50,6 @@ def http_request(provider: Provider, request: ModelRequest, key: str | None) -> 
         )
     except httpx.InvalidURL:
         raise ConfigurationError(f"The base_url of {provider!r} is not a valid URL.") from None
-
-
-def credentials_in(params: Any, name: str = "") -> Iterator[str]:
-    """Gateways and hosted tools take keys in the body, which is logged."""
-    if isinstance(params, dict):
-        for key, value in params.items():
-            yield from credentials_in(value, str(key))
-    elif isinstance(params, list):
-        for value in params:
-            yield from credentials_in(value, name)
-    elif isinstance(params, str) and _CREDENTIAL.search(name):
-        yield params
 
 
 def _with_params(body: JSON, params: JSON) -> JSON:

@@ -56,7 +56,7 @@ class Provider:
         self.price = price
         self.context_window = context_window
         self.transport = transport
-        self._base_url = base_url
+        self._base_url = base_url and str(base_url)
         self._api_key = api_key
 
     def __repr__(self) -> str:

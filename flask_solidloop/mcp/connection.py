@@ -127,7 +127,10 @@ class Connection:
         exchange = Exchange(message, record, version, session_id, input_schema)
         started = time.perf_counter()
         try:
-            return _result(message, self._channel.send(exchange)), exchange.session_id
+            result = _result(message, self._channel.send(exchange))
+            if is_call and result.get("isError") is True:
+                record.error = "The tool answered with an error."
+            return result, exchange.session_id
         except McpFault as fault:
             record.error = storable(f"MCP server {self._server.name!r}: {fault}")
             # Only a tool call has effects. Anything else can simply be asked again.

@@ -38,10 +38,12 @@ _EVENTS = "text/event-stream"
 
 
 class HttpChannel(Channel):
-    def __init__(self, url: str, own: dict[str, str], timeout: float, ctx: CallContext) -> None:
+    def __init__(
+        self, url: str, own: dict[str, str], secrets: list[str], timeout: float, ctx: CallContext
+    ) -> None:
         self._url = httpx.URL(url)
         self._own_headers = own
-        self._redactor = Redactor(url, own)
+        self._redactor = Redactor(url, own, *secrets)
         self._timeout = timeout
         self._ctx = ctx
         self._deadline = 0.0

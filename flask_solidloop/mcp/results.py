@@ -10,7 +10,16 @@ from urllib.parse import quote, unquote
 
 from pydantic_core import to_jsonable_python
 
-from flask_solidloop.content import Attachment, Content, Document, Image, Part, storable, text_of
+from flask_solidloop.content import (
+    Attachment,
+    Content,
+    Document,
+    Image,
+    Part,
+    plain_media_type,
+    storable,
+    text_of,
+)
 from flask_solidloop.mcp.protocol import Json, member
 
 # A provider refuses a whole request, and so the loop, over one attachment of another type.
@@ -102,7 +111,7 @@ def _part(block: Any) -> Part:
 
 
 def _attachment(data: str, media_type: Any, uri: str) -> Part:
-    media_type = str(media_type).partition(";")[0].strip().lower().replace("/jpg", "/jpeg")
+    media_type = plain_media_type(media_type)
     name = storable(unquote(uri.rpartition("/")[2]))
     try:
         if media_type in _IMAGE_TYPES:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import inspect
+import logging
 import os
 import re
 import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, Literal, TypedDict, Unpack
 
 import httpx
@@ -27,10 +29,12 @@ from flask_solidloop.mcp.tool import (
     Tool,
     check_options,
     checked_if_interrupted,
+    checked_rule,
     checked_timeout,
 )
 from flask_solidloop.mcp.toolset import BaseToolset
 from flask_solidloop.mcp.transport import Channel, DirectChannel, Transport
+from flask_solidloop.redaction import credentials_in
 
 __all__ = [
     "HttpServer",
@@ -42,6 +46,8 @@ __all__ = [
     "as_server",
 ]
 
+logger = logging.getLogger("flask_solidloop")
+
 
 class ServerOptions(TypedDict, total=False):
     prefix: str | None
@@ -49,7 +55,7 @@ class ServerOptions(TypedDict, total=False):
     required_tools: Collection[str]
     requires_approval: ApprovalRule | Collection[str]
     if_interrupted: IfInterrupted | None
-    timeout: float
+    timeout: float | timedelta
     initialize_params: dict[str, Any] | None
 
 
@@ -87,6 +93,7 @@ class McpServer:
         self.name = name
         self.timeout = checked_timeout(options.get("timeout", 60), name)
         self.initialize_params = options.get("initialize_params")
+        self._secrets = list(credentials_in(self.initialize_params))
         self._toolset = None
         self._timeout_given = "timeout" in options
         self._prefix = options.get("prefix") or ""
@@ -96,7 +103,7 @@ class McpServer:
         self._if_interrupted = checked_if_interrupted(options.get("if_interrupted"), name)
         rule = options.get("requires_approval", False)
         self._guarded = _names(rule) if isinstance(rule, Collection) else frozenset()
-        self._rule = False if isinstance(rule, Collection) else rule
+        self._rule = False if isinstance(rule, Collection) else checked_rule(rule, name)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
@@ -114,9 +121,11 @@ class McpServer:
                     f"The server {self.name!r} has no tool {name!r}, which its {option} names. "
                     f"{did_you_mean(name, by_name)}"
                 )
-        return list(
-            filter(self._allows, (offered(tool, self._prefix) for tool in by_name.values()))
-        )
+        for name in sorted((self._allowed or frozenset()) - by_name.keys()):
+            advice = did_you_mean(name, by_name)
+            logger.warning("The server %r has no tool %r to allow. %s", self.name, name, advice)
+        offers = (offered(tool, self._prefix) for tool in by_name.values())
+        return list(filter(self._allows, offers))
 
     def _allows(self, tool: OfferedTool) -> bool:
         name = tool.remote_name
@@ -196,7 +205,7 @@ class HttpServer(McpServer):
         if token:
             bare = re.sub(r"(?i)^bearer\s+", "", self._header("Authorization", token))
             headers["authorization"] = f"Bearer {bare}"
-        return HttpChannel(self._url, headers, self.timeout, ctx)
+        return HttpChannel(self._url, headers, self._secrets, self.timeout, ctx)
 
     def _header(self, key: str, value: Any) -> str:
         if not isinstance(value, str) or not re.fullmatch(r"[ -~]*", value.strip()):
@@ -228,7 +237,7 @@ class StdioServer(McpServer):
         self._cwd = None if cwd is None else os.fspath(cwd)
 
     def _channel(self, ctx: CallContext) -> Channel:
-        return StdioChannel(self._command, self._env, self._cwd, self.timeout, ctx)
+        return StdioChannel(self._command, self._env, self._cwd, self._secrets, self.timeout, ctx)
 
 
 def as_server(entry: object) -> McpServer:

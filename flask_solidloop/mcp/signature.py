@@ -39,6 +39,14 @@ class Signature:
             raise ConfigurationError(
                 f"{self.name} is called with named arguments. Remove its *args or its '/'."
             )
+        for p in parameters:
+            if p.name in ("ctx", "self") and p.annotation is p.empty:
+                advice = (
+                    "Annotate it: ctx: CallContext" if p.name == "ctx" else "Pass a bound method"
+                )
+                raise ConfigurationError(
+                    f"The model would be asked for the {p.name!r} of {self.name}. {advice}."
+                )
         self._contexts = [p.name for p in parameters if _is_context(p.annotation)]
         self.takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
         named = [p for p in parameters if p.kind != p.VAR_KEYWORD and p.name not in self._contexts]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,7 +16,7 @@ from flask_solidloop.mcp.child import Child
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.faults import McpError, McpInterrupted, McpTimeout, McpUnavailable
 from flask_solidloop.mcp.transport import Channel, Exchange, answer_to, is_reply_to
-from flask_solidloop.redaction import Redactor
+from flask_solidloop.redaction import Redactor, credentials_in
 
 # What a program needs to start. The rest of our environment holds the app's secrets.
 _INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER")
@@ -29,13 +30,17 @@ class StdioChannel(Channel):
         command: Sequence[str],
         env: Mapping[str, str],
         cwd: str | None,
+        secrets: list[str],
         timeout: float,
         ctx: CallContext,
     ) -> None:
         self._command = command
         self._env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {**env}
         self._cwd = cwd
-        self._redactor = Redactor("", env, *map(_password, [*env.values(), *command]))
+        found = [*secrets, *_flagged(command), *map(_password, [*env.values(), *command])]
+        self._redactor = Redactor("", env, *found)
+        # A program that dies may print its whole environment.
+        self._stderr_redactor = Redactor("", {}, *found, *env.values())
         self._timeout = timeout
         self._ctx = ctx
         self._child: Child | None = None
@@ -56,7 +61,7 @@ class StdioChannel(Channel):
             reply = self._await_reply(child, exchange, time.monotonic() + seconds)
         except EOFError:
             self.close()
-            last_words = self._redactor.text(child.stderr.decode(errors="replace"))[-1000:]
+            last_words = self._stderr_redactor.text(child.stderr.decode(errors="replace"))[-1000:]
             text = f"It exited before it answered. {last_words.strip()}".strip()
             raise (McpError if probing else McpInterrupted)(text) from None
         if reply is None:
@@ -94,6 +99,12 @@ class StdioChannel(Channel):
             if protocol.is_request(received) and "id" in received:
                 child.write_line(protocol.encode(answer_to(received)))
         return None
+
+
+def _flagged(command: Sequence[str]) -> Iterator[str]:
+    """The values of `--api-key VALUE`, `--token=VALUE` and `TOKEN=VALUE`."""
+    words = [part for word in command for part in word.split("=", 1)]
+    return credentials_in([{name: value} for name, value in pairwise(words)])
 
 
 def _password(value: str) -> str | None:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import re
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, get_args
 
 from flask_solidloop.errors import ConfigurationError, did_you_mean
+from flask_solidloop.limits import in_seconds
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.protocol import Json
 from flask_solidloop.mcp.results import tool_result
@@ -32,7 +35,7 @@ class ToolOptions(TypedDict, total=False):
     title: str | None
     description: str | None
     input_schema: dict[str, Any] | None
-    timeout: float
+    timeout: float | timedelta
     requires_approval: ApprovalRule
     if_interrupted: IfInterrupted | None
     atomic: bool
@@ -57,7 +60,7 @@ class Tool:
             )
         self.description = options.get("description") or signature.description
         self.timeout = checked_timeout(options.get("timeout", DEFAULT_TIMEOUT), self.name)
-        self.requires_approval = options.get("requires_approval", False)
+        self.requires_approval = checked_rule(options.get("requires_approval", False), self.name)
         self.if_interrupted = checked_if_interrupted(options.get("if_interrupted"), self.name)
         self.atomic = options.get("atomic", False)
         self.needs_loop = options.get("needs_loop", False)
@@ -108,7 +111,19 @@ def check_options(options: Any, declared: type) -> None:
         raise ConfigurationError(f"There is no option {name!r}. {advice}")
 
 
-def checked_timeout(seconds: Any, owner: str) -> float:
+def checked_rule(rule: ApprovalRule, owner: str) -> ApprovalRule:
+    if callable(rule):
+        try:
+            inspect.signature(rule).bind("arguments", "ctx")
+        except TypeError:
+            raise ConfigurationError(
+                f"requires_approval of {owner} must be a function of (arguments, ctx)."
+            ) from None
+    return rule
+
+
+def checked_timeout(span: Any, owner: str) -> float:
+    seconds = in_seconds(span)
     if not isinstance(seconds, int | float) or not 0 < seconds < float("inf"):
         raise ConfigurationError(f"The timeout of {owner} is {seconds!r}. Give seconds above 0.")
     return float(seconds)

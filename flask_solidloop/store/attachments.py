@@ -8,7 +8,15 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
-from flask_solidloop.content import Attachment, Content, Document, Image, Part, parts_of, storable
+from flask_solidloop.content import (
+    Attachment,
+    Content,
+    Document,
+    Image,
+    Part,
+    attachments_of,
+    storable,
+)
 from flask_solidloop.store.models.base import metadata
 
 table = sa.Table(
@@ -26,15 +34,11 @@ _MARKER = re.compile(rb"\0([0-9a-f]{64})\0")
 _SHORTEST_CUT = 100
 
 
-def among(content: Content) -> list[Attachment]:
-    return [part for part in parts_of(content) if not isinstance(part, str)]
-
-
 def save(connection: sa.Connection, loop_id: int, content: Content) -> list[Any] | None:
     """Stores the bytes, and returns the `parts` of a message: `None` for plain text."""
     if isinstance(content, str):
         return None
-    for part in among(content):
+    for part in attachments_of(content):
         row = {"loop_id": loop_id, "digest": part.digest, "data": part.data}
         connection.execute(insert(table).on_conflict_do_nothing(), row)
     return [_describe(part) for part in content]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from flask_solidloop.store.compiled import Compiled
 from flask_solidloop.store.models import Callback
 from flask_solidloop.store.models.base import table_of
 from flask_solidloop.store.rows import WorkRow
@@ -22,17 +23,19 @@ class CallbackRow(WorkRow):
     error: str | None
 
 
+_CREATE = Compiled(table.insert().returning(*CallbackRow.columns()))
+_READ = Compiled(sa.select(*CallbackRow.columns()).where(table.c.id == sa.bindparam("id")))
+
+
 def create(
     connection: sa.Connection, loop_id: int, hook: str, tool_call_id: int | None
 ) -> CallbackRow:
     row = {"loop_id": loop_id, "hook": hook, "tool_call_id": tool_call_id}
-    created = connection.execute(table.insert().returning(*CallbackRow.columns()), row)
-    return CallbackRow(*created.one())
+    return CallbackRow(*_CREATE.run(connection, row)[0])
 
 
 def read(connection: sa.Connection, callback_id: int) -> CallbackRow | None:
-    row = connection.execute(sa.select(*CallbackRow.columns()).filter_by(id=callback_id)).first()
-    return CallbackRow(*row) if row else None
+    return next((CallbackRow(*row) for row in _READ.run(connection, {"id": callback_id})), None)
 
 
 def delete(connection: sa.Connection, callback_id: int) -> None:

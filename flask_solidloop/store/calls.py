@@ -56,6 +56,7 @@ class CallRow(WorkRow):
 
 _CREATE = Compiled(table.insert().returning(*CallRow.columns()))
 _ROWS = sa.select(*CallRow.columns())
+_READ = Compiled(_ROWS.where(table.c.id == sa.bindparam("id")))
 _OPEN = Compiled(
     _ROWS.where(table.c.loop_id == sa.bindparam("loop_id"), table.c.finished_at.is_(None))
 )
@@ -90,4 +91,4 @@ def still_open(connection: sa.Connection, loop_id: int) -> list[CallRow]:
 
 
 def read(connection: sa.Connection, call_id: int) -> CallRow:
-    return CallRow(*connection.execute(_ROWS.where(table.c.id == call_id)).one())
+    return CallRow(*_READ.run(connection, {"id": call_id})[0])

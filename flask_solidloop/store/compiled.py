@@ -1,15 +1,19 @@
 """The statements that every step runs. SQLAlchemy writes each once, and psycopg alone runs it.
 
-That is a third of the cost of `Connection.execute`. SQLAlchemy's events do not see them.
+That is a third of the cost of `Connection.execute`. SQLAlchemy's events do not see them, and
+neither the host's JSON settings nor its time zone change what they write and read.
 """
 
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, cast
+from datetime import UTC
+from typing import Any
 
 import psycopg
 import sqlalchemy as sa
+from psycopg.types.json import set_json_dumps, set_json_loads
 
 _DIALECT = sa.create_engine("postgresql+psycopg://").dialect
 
@@ -30,10 +34,10 @@ class Compiled:
         self._statement = statement
         self._forms: dict[tuple[str, ...], _Form] = {}
         self._has_rows = len(statement.exported_columns) > 0
-        self._enums = [
-            (index, cast(Convert, column.type.enum_class))
+        self._loaders = [
+            (index, load)
             for index, column in enumerate(statement.exported_columns)
-            if isinstance(column.type, sa.Enum)
+            if (load := _loader(column.type))
         ]
 
     def run(self, connection: sa.Connection, values: dict[str, Any]) -> list[Any]:
@@ -45,10 +49,10 @@ class Compiled:
         if not connection.in_transaction():
             connection.begin()
         pooled = connection.connection
-        driver = cast("psycopg.Connection[Any]", pooled.dbapi_connection)
+        driver: Any = pooled.dbapi_connection
         try:
             # A cursor that repeats its query keeps the adapters that it has looked up.
-            cursor = pooled.info.get(form) or pooled.info.setdefault(form, driver.cursor())
+            cursor = pooled.info.get(form) or pooled.info.setdefault(form, _cursor(driver))
             cursor.execute(form.sql, values)
             rows = cursor.fetchall() if self._has_rows else []
         except psycopg.Error as error:
@@ -58,7 +62,7 @@ class Compiled:
             raise sa.exc.DBAPIError.instance(
                 form.sql, None, error, psycopg.Error, connection_invalidated=is_lost
             ) from error
-        return list(map(self._with_enums, rows)) if self._enums else rows
+        return list(map(self._load, rows)) if self._loaders else rows
 
     def first_value(self, connection: sa.Connection, values: dict[str, Any]) -> Any:
         return self.run(connection, values)[0][0]
@@ -77,8 +81,22 @@ class Compiled:
         )
         return form
 
-    def _with_enums(self, row: tuple[Any, ...]) -> list[Any]:
+    def _load(self, row: tuple[Any, ...]) -> list[Any]:
         columns = list(row)
-        for index, member_of in self._enums:
-            columns[index] = columns[index] and member_of(columns[index])
+        for index, load in self._loaders:
+            columns[index] = columns[index] and load(columns[index])
         return columns
+
+
+def _loader(kind: sa.types.TypeEngine[Any]) -> Convert | None:
+    if isinstance(kind, sa.DateTime):
+        # Python adds to and compares the times of one zone by the wall clock, which jumps.
+        return lambda moment: moment.astimezone(UTC)
+    return kind.enum_class if isinstance(kind, sa.Enum) else None
+
+
+def _cursor(driver: psycopg.Connection[Any]) -> psycopg.Cursor[Any]:
+    cursor = driver.cursor()
+    set_json_dumps(json.dumps, cursor)
+    set_json_loads(json.loads, cursor)
+    return cursor

@@ -6,6 +6,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
+import psycopg
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
@@ -113,6 +114,7 @@ _LOCK = _locking(_IN_LINEAGE)
 _TRY_LOCK = _locking(_IN_LINEAGE, skip_locked=True)
 _LOCK_THESE = _locking(table.c.id == sa.any_(sa.bindparam("ids", type_=table.c.ancestors.type)))
 _CREATE = Compiled(insert(table).on_conflict_do_nothing().returning(*LoopRow.columns(), NOW))
+_CLOCK = Compiled(sa.select(NOW))
 _THIS = table.c.id == sa.bindparam("loop_id")
 _SET = Compiled(table.update().where(_THIS))
 _STANDING = Compiled(sa.select(table.c.status, table.c.waiting_for).where(_THIS))
@@ -121,7 +123,15 @@ Locked = list[tuple[LoopRow, datetime]]
 
 
 def lock_lineage(connection: sa.Connection, loop_id: int, *, skip_locked: bool) -> Locked:
-    return _read((_TRY_LOCK if skip_locked else _LOCK).run(connection, {"id": loop_id}))
+    try:
+        return _read((_TRY_LOCK if skip_locked else _LOCK).run(connection, {"id": loop_id}))
+    except sa.exc.OperationalError as error:
+        if not isinstance(error.orig, psycopg.errors.QueryCanceled):
+            raise
+        raise sa.exc.TimeoutError(
+            f"Another transaction kept loop {loop_id} locked past statement_timeout. Commit soon "
+            "after a call that changes a loop."
+        ) from None
 
 
 def lock_descendants(connection: sa.Connection, ids: list[int]) -> Locked:
@@ -129,9 +139,23 @@ def lock_descendants(connection: sa.Connection, ids: list[int]) -> Locked:
     return _read(_LOCK_THESE.run(connection, {"ids": ids}))
 
 
+def unsettled_descendants(connection: sa.Connection, loop_id: int) -> list[int]:
+    """Those that are neither completed nor stopped."""
+    members = sa.select(table.c.id, table.c.status)
+    family = members.where(table.c.parent_id == loop_id).cte(recursive=True)
+    family = family.union_all(members.where(table.c.parent_id == family.c.id))
+    unsettled = family.c.status.not_in([LoopStatus.COMPLETED, LoopStatus.STOPPED])
+    return list(connection.scalars(sa.select(family.c.id).where(unsettled)))
+
+
 def create(connection: sa.Connection, **values: Any) -> Locked:
     """Creates none if the key is taken."""
     return _read(_CREATE.run(connection, values))
+
+
+def clock(connection: sa.Connection) -> datetime:
+    now: datetime = _CLOCK.first_value(connection, {})
+    return now
 
 
 def find_by_key(connection: sa.Connection, **values: str | None) -> int:

@@ -19,7 +19,9 @@ table = table_of(Message)
 _INSERT = Compiled(table.insert().returning(table.c.id))
 _UPDATE = Compiled(table.update().where(table.c.id == sa.bindparam("message_id")))
 _IS_PENDING = (table.c.loop_id == sa.bindparam("loop")) & table.c.due_at.is_not(None)
-_DUE = sa.select(table.c.id, table.c.due_at).where(_IS_PENDING).order_by(table.c.due_at, table.c.id)
+_DUE = Compiled(
+    sa.select(table.c.id, table.c.due_at).where(_IS_PENDING).order_by(table.c.due_at, table.c.id)
+)
 _WITHDRAW = (
     table.update().where(_IS_PENDING).values(status=MessageStatus.CANCELLED, due_at=sa.null())
 )
@@ -79,7 +81,7 @@ def discard(connection: sa.Connection, message_id: int) -> None:
 
 def pending(connection: sa.Connection, loop_id: int) -> list[tuple[int, datetime]]:
     """The id and the due time of each, in the order of delivery."""
-    return [(row.id, row.due_at) for row in connection.execute(_DUE, {"loop": loop_id})]
+    return _DUE.run(connection, {"loop": loop_id})
 
 
 def deliver(connection: sa.Connection, message_id: int, position: int) -> None:

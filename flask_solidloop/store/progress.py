@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from flask_solidloop.store import calls, loops, messages
 from flask_solidloop.store.live import Chunk
 from flask_solidloop.store.models import live_text
-from flask_solidloop.store.states import LoopStatus, Role, WaitingFor
+from flask_solidloop.store.states import LoopStatus, Role, WaitingFor, is_at_rest
 
 LONGEST_RESULT = 10_000
 
@@ -83,7 +83,7 @@ class Progress:
 
     @property
     def is_at_rest(self) -> bool:
-        return not self.status.is_live or bool(self.waiting_for and self.waiting_for.needs_a_person)
+        return is_at_rest(self.status, self.waiting_for)
 
 
 def read(

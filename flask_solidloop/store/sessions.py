@@ -31,10 +31,14 @@ _KEEP_ONLY = Compiled(
         table.c.name != sa.all_(sa.bindparam("names", type_=sa.ARRAY(sa.Text))),
     )
 )
-_SESSIONS = sa.select(table.c.id, table.c.name, *table.c[tuple(_STATE)]).where(
-    table.c.loop_id == sa.bindparam("loop_id")
+_ADD_TOOL = Compiled(tools.insert().inline())
+_SET_STATE = Compiled(table.update().where(table.c.id == sa.bindparam("session")))
+_SESSIONS = Compiled(
+    sa.select(table.c.id, table.c.name, *table.c[tuple(_STATE)]).where(
+        table.c.loop_id == sa.bindparam("loop_id")
+    )
 )
-_TOOLS = (
+_TOOLS = Compiled(
     sa.select(tools.c.session_id, *tools.c[tuple(_TOOL)])
     .where(tools.c.session_id == sa.any_(sa.bindparam("ids", type_=sa.ARRAY(sa.BigInteger))))
     .order_by(tools.c.id)
@@ -61,13 +65,13 @@ def save(
     session_id = _UPSERT.first_value(connection, row)
     _FORGET_TOOLS.run(connection, {"session": session_id})
     rows = [_columns(tool) for tool in offered]
-    if rows:
-        connection.execute(tools.insert(), [{"session_id": session_id, **row} for row in rows])
+    for row in rows:
+        _ADD_TOOL.run(connection, {"session_id": session_id, **row})
     return SessionRow(session_id, name, state, [OfferedTool(**row) for row in rows])
 
 
 def save_state(connection: sa.Connection, session_id: int, state: SessionState) -> None:
-    connection.execute(table.update().where(table.c.id == session_id), _columns(state))
+    _SET_STATE.run(connection, {"session": session_id, **_columns(state)})
 
 
 def keep_only(connection: sa.Connection, loop_id: int, names: list[str]) -> None:
@@ -77,10 +81,10 @@ def keep_only(connection: sa.Connection, loop_id: int, names: list[str]) -> None
 def read(connection: sa.Connection, loop_id: int) -> list[SessionRow]:
     found = {
         session_id: SessionRow(session_id, name, SessionState(*state), [])
-        for session_id, name, *state in connection.execute(_SESSIONS, {"loop_id": loop_id})
+        for session_id, name, *state in _SESSIONS.run(connection, {"loop_id": loop_id})
     }
     if found:
-        for session_id, *tool in connection.execute(_TOOLS, {"ids": list(found)}):
+        for session_id, *tool in _TOOLS.run(connection, {"ids": list(found)}):
             found[session_id].tools.append(OfferedTool(*tool))
     return sorted(found.values(), key=lambda session: session.id)
 

@@ -100,3 +100,8 @@ class EventKind(StrEnum):
     MODEL = "model"
     MCP = "mcp"
     INBOUND = "inbound"
+
+
+def is_at_rest(status: LoopStatus, waiting_for: WaitingFor | None) -> bool:
+    """Whether a loop has ended, has paused or needs a person."""
+    return not status.is_live or bool(waiting_for and waiting_for.needs_a_person)

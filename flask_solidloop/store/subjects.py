@@ -41,7 +41,7 @@ def identify(subject: Any, *, by_key_alone: bool = False) -> tuple[str, str]:
     if identity is None or None in identity:
         raise ValueError("The subject has no primary key yet. Call db.session.add(subject) first.")
     key = [str(part) for part in to_jsonable_python(identity, serialize_unknown=True)]
-    return _table_name(state.mapper), key[0] if len(key) == 1 else json.dumps(key)
+    return table_name(state.mapper), key[0] if len(key) == 1 else json.dumps(key)
 
 
 def load(session: Session, subject_type: str, subject_id: str) -> Any:
@@ -50,8 +50,11 @@ def load(session: Session, subject_type: str, subject_id: str) -> Any:
     return session.get(mapper, tuple(map(_parse, mapper.primary_key, texts)))
 
 
-def _table_name(mapper: Mapper[Any]) -> str:
-    return str(mapper.base_mapper.local_table)
+def table_name(mapper: Mapper[Any]) -> str:
+    """As `customer`, or `archive/customer` on the bind `archive`."""
+    table: Any = mapper.base_mapper.local_table
+    bind = table.metadata.info.get("bind_key") if isinstance(table, sa.Table) else None
+    return f"{bind}/{table}" if bind else str(table)
 
 
 def _find_mapper(table: str) -> Mapper[Any]:
@@ -59,7 +62,7 @@ def _find_mapper(table: str) -> Mapper[Any]:
     own = current_app.extensions["sqlalchemy"].Model.registry
     for registry in [own, *mapperlib._all_registries()]:
         for mapper in registry.mappers:
-            if mapper.inherits is None and _table_name(mapper) == table:
+            if mapper.inherits is None and table_name(mapper) == table:
                 return mapper
     raise ConfigurationError(
         f"No model maps the table {table!r}, which holds a subject. Import it when the app starts."

@@ -36,6 +36,6 @@ def find(db: SQLAlchemy, text: str) -> Any:
 
 def _tables(db: SQLAlchemy) -> dict[str, str]:
     model: Any = db.Model
-    named = {m.class_.__name__: str(m.base_mapper.local_table) for m in model.registry.mappers}
+    named = {m.class_.__name__: subjects.table_name(m) for m in model.registry.mappers}
     named |= {table: table for table in named.values()}
     return {name.lower(): table for name, table in named.items()}

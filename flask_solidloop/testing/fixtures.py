@@ -39,12 +39,12 @@ def solidloop_app(app: Flask) -> Iterator[Flask]:
     """
     with app.app_context():
         runtime = current_runtime()
-        scripts = {name: testing.script(agent) for name, agent in runtime.agents.items()}
+        runtime.stand_in = testing.Script
         yield app
-    runtime.transports.clear()
+    scripts, runtime.transports, runtime.stand_in = runtime.transports, {}, None
     runtime.engine.dispose()
     for name, scripted in scripts.items():
-        if scripted.replies:
+        if isinstance(scripted, testing.Script) and scripted.replies:
             unused = ", ".join(map(repr, scripted.replies))
             pytest.fail(f"{name} never asked for these scripted replies: {unused}", pytrace=False)
 

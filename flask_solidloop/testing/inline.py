@@ -7,7 +7,7 @@ from flask_solidloop.engine.shift import Shift
 from flask_solidloop.errors import InvalidTransition
 from flask_solidloop.jobs.inline import run_due
 from flask_solidloop.store.backdating import backdate
-from flask_solidloop.store.transactions import has_written
+from flask_solidloop.store.host_session import has_written
 from flask_solidloop.testing.script import Script
 
 
@@ -20,8 +20,8 @@ def run_jobs() -> int:
     _end_transaction("run_jobs")
     done = run_due(Shift(runtime))
     for transport in runtime.transports.values():
-        if isinstance(transport, Script) and transport.failures:
-            raise transport.failures.pop(0)
+        if isinstance(transport, Script) and transport._failures:
+            raise transport._failures.pop(0)
     return done
 
 

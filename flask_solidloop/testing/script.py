@@ -11,10 +11,12 @@ from itertools import count
 from typing import Any, TypeAlias
 
 import httpx
-from flask import current_app
 from pydantic import BaseModel
 from pydantic_core import to_json
 
+from flask_solidloop.agent import Agent
+from flask_solidloop.engine.runtime import current_runtime
+from flask_solidloop.engine.starts import require_registered
 from flask_solidloop.llm.chat import Call, Reply, Usage
 from flask_solidloop.testing.script_wire import response_to
 
@@ -43,7 +45,7 @@ class Script(httpx.BaseTransport):
         self.requests: list[dict[str, Any]] = []
         """The body of each request."""
         self.http_requests: list[httpx.Request] = []
-        self.failures: list[Exception] = []
+        self._failures: list[Exception] = []
         """What went wrong in the script itself. A job swallows it, so `run_jobs` raises it."""
         self._lock = threading.Lock()
         self._call_numbers = count(1)
@@ -61,7 +63,7 @@ class Script(httpx.BaseTransport):
         except httpx.HTTPError:
             raise
         except Exception as error:
-            self.failures.append(error)
+            self._failures.append(error)
             raise
         if isinstance(answer, Exception):
             raise answer
@@ -95,6 +97,8 @@ class Script(httpx.BaseTransport):
 
 def call(name: str, /, **arguments: Any) -> Call:
     """A scripted model's call of a tool."""
+    if not isinstance(name, str):
+        raise TypeError(f'call() takes the name of a tool, as in call("refund"), not {name!r}.')
     return Call("", name, to_json(arguments).decode())
 
 
@@ -105,7 +109,11 @@ def script(agent: type[Any], *replies: Scripted) -> Script:
     a `Reply`, to set reasoning, usage or the finish; an `httpx.Response`; an exception to raise,
     such as `httpx.ConnectError`; or a function of the request's body that returns one of these.
     """
-    transports = current_app.extensions["solidloop"].transports
+    if not (isinstance(agent, type) and issubclass(agent, Agent)):
+        raise TypeError(f"script() takes an agent's class first, not {agent!r}.")
+    runtime = current_runtime()
+    require_registered(runtime, agent)
+    transports = runtime.transports
     scripted = transports.get(agent.name)
     if not isinstance(scripted, Script):
         scripted = transports[agent.name] = Script()

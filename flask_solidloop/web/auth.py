@@ -6,14 +6,17 @@ import hashlib
 import hmac
 import inspect
 import json
+import logging
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 from uuid import UUID
 
+import sqlalchemy as sa
 from flask import Request
 from pydantic_core import to_jsonable_python
+from sqlalchemy.orm import Query
 from werkzeug.wrappers import Response
 
 from flask_solidloop.errors import ConfigurationError
@@ -22,6 +25,10 @@ from flask_solidloop.store import subjects
 
 Auth: TypeAlias = Callable[[str | None, Request], Any]
 
+logger = logging.getLogger("flask_solidloop")
+
+# These are true whether or not they would find anybody.
+_UNFINISHED = (Iterator, Query, sa.Executable)
 _BEARER = re.compile(r"(?i:bearer) +([!-~][ -~]*)")
 _LOOPBACK = re.compile(r"https?://(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?")
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/*?#\s]+")
@@ -88,7 +95,7 @@ class Caller:
 
 def authenticate(auth: Auth, token: str | None, request: Request) -> Caller | None:
     principal = subjects.unwrap(awaited(auth(token, request)))
-    if not principal or _is_refusal(principal):
+    if _is_refusal(principal):
         return None
     if isinstance(principal, str | int | UUID):
         return Caller(principal, str(principal), repr(principal))
@@ -102,11 +109,18 @@ def authenticate(auth: Auth, token: str | None, request: Request) -> Caller | No
 
 
 def _is_refusal(value: Any) -> bool:
-    """What a view or Flask-Login would mean by "no", and Python counts as true."""
-    match value:
-        case Response() | BaseException() | (_, 401 | 403, *_) | (None | False, *_):
-            return True
-    return not getattr(value, "is_authenticated", True)
+    """Also what a view or Flask-Login would mean by "no", and Python counts as true."""
+    if isinstance(value, _UNFINISHED) or inspect.isroutine(value):
+        logger.error(
+            "An auth function returned a %s, so the caller is refused. Return who is calling, as "
+            "with .first(), or None.",
+            type(value).__name__,
+        )
+        return True
+    if not value or isinstance(value, Response | BaseException) or type(value) is tuple:
+        return True
+    is_authenticated = getattr(value, "is_authenticated", True)
+    return not (awaited(is_authenticated()) if callable(is_authenticated) else is_authenticated)
 
 
 def _essence(value: Any) -> Any:

@@ -26,7 +26,7 @@ from flask_solidloop.mcp.tool import Tool
 from flask_solidloop.mcp.toolset import BaseToolset
 from flask_solidloop.redaction import Redactor
 from flask_solidloop.store import inbound
-from flask_solidloop.store.transactions import commits_as_savepoints
+from flask_solidloop.store.host_session import commits_as_savepoints
 from flask_solidloop.web import auth, mcp_request
 from flask_solidloop.web.mcp_log import Allowance, Entry
 from flask_solidloop.web.mcp_request import refusal

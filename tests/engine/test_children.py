@@ -145,3 +145,39 @@ def test_stopping_a_parent_as_its_children_finish_never_deadlocks(site, parent, 
         site.commit()
         assert all(it.status.has_ended for it in [loop, *loop.children])
     assert "deadlock" not in caplog.text
+
+
+def test_nothing_below_a_failed_child_goes_on(site):
+    site.tools.tool(lambda: "Paid.", name="pay", requires_approval=True)
+    payer = site.agent("Payer")
+
+    def on_status(self, previous):
+        assert self.loop.waiting_for != "approval"
+
+    middle = site.agent("Middle", mcps=[payer.as_tool("Pay.")], on_status=on_status)
+    root = site.agent(mcps=[middle.as_tool("Delegate.")])
+    script(root, call("middle", task="Go."), "It failed.")
+    script(middle, call("payer", task="Go."))
+    script(payer, call("pay"))
+    loop = site.run(root)
+    [child] = loop.children
+    assert (loop.status, child.status, child.children[0].status) == (
+        "completed",
+        "failed",
+        "stopped",
+    )
+    assert loop.pending_approvals == []
+
+
+def test_stop_reaches_a_child_that_was_reopened_by_hand(site):
+    site.tools.tool(lambda: "Paid.", name="pay", requires_approval=True)
+    payer = site.agent("Payer")
+    root = site.agent(mcps=[payer.as_tool("Pay."), site.tools])
+    script(root, call("payer", task="Go."), call("pay"))
+    script(payer, "Done.", call("pay"))
+    loop = site.run(root)
+    site.commit(loop.children[0].send("Once more."))
+    run_jobs()
+    assert len(loop.pending_approvals) == 2
+    site.commit(loop.stop())
+    assert (loop.children[0].status, loop.pending_approvals) == ("stopped", [])

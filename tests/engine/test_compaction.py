@@ -6,7 +6,7 @@ from itertools import pairwise
 import httpx
 import pytest
 
-from flask_solidloop import Compaction, Provider
+from flask_solidloop import Compaction, Finish, Provider, Reply
 from flask_solidloop.testing import call, run_jobs, script
 from tests.harness.site import die, sent
 
@@ -106,3 +106,13 @@ def test_a_compacted_loop_can_be_forked(site, index):
     run_jobs()
     assert ("Summary" in sent(model.requests[asked])[0][1]) == (index < 0)
     assert (fork.output, len(fork.messages)) == ("Done.", 24)
+
+
+def test_a_summary_that_was_cut_off_replaces_nothing(site):
+    agent = site.agent(compaction=Compaction(at_tokens=200, keep_tokens=20))
+    script(agent, "Noted.", Reply("The user wan", finish=Finish.LENGTH))
+    loop = site.run(agent, "Order 77 was refunded. " * 100)
+    site.commit(loop.send("Go on."))
+    run_jobs()
+    assert loop.reason == "truncated"
+    assert not any(message.is_checkpoint for message in site.all_messages(loop))

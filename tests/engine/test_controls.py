@@ -1,5 +1,6 @@
 """Pause, resume, stop, freeze and state."""
 
+import copy
 from datetime import timedelta
 
 import pytest
@@ -225,3 +226,26 @@ def test_a_loop_can_be_deleted_in_the_middle_of_a_step(site):
     assert site.notes() == site.sql("SELECT id FROM solid_loop.messages") == site.jobs() == []
     with pytest.raises(InvalidTransition, match="was deleted"):
         loop.pause()
+
+
+def test_an_abandoned_tools_message_does_not_undo_the_stop(site):
+    @site.tools.tool
+    def remind(ctx: CallContext):
+        site.elsewhere(ctx.loop.id, lambda loop: loop.stop())
+        site.commit(ctx.loop.send("Go on."))
+
+    agent = site.agent()
+    script(agent, call("remind"))
+    loop = site.run(agent)
+    assert (loop.status, loop.pending_messages) == ("stopped", [])
+
+
+def test_state_is_changed_through_update_state_alone(site):
+    loop = site.start(site.agent(), state={"tier": "gold"})
+    with pytest.raises(TypeError, match="update_state"):
+        loop.state["tier"] = "tin"
+    copied = copy.deepcopy(loop.state)
+    copied["seen"] = True
+    site.commit(loop.update_state(**copied))
+    golden = sa.select(Loop).where(Loop.state["tier"].astext == "gold")
+    assert site.db.session.scalar(golden).state == {"tier": "gold", "seen": True}

@@ -75,3 +75,13 @@ def test_a_backlog_of_turns_does_not_starve_tool_calls(site):
     busy.open()
     assert {loop.wait(30).output for loop in loops} == {"Hi."}
     assert order.index("tool") <= 3
+
+
+def test_hung_tools_do_not_use_up_a_worker(site):
+    hung = Gate()
+    site.callback(hung.open)
+    site.tools.tool(lambda: hung.wait(), name="hang", timeout=0.05)
+    agent = site.agent()
+    script(agent, *[call("hang"), "It timed out."] * 3)
+    site.worker(threads=1)
+    assert {site.start(agent).wait(20).output for _ in range(3)} == {"It timed out."}

@@ -30,7 +30,7 @@ def laden(gateway, dialect):
         base_url=gateway.url.replace("//", f"//me:{SECRETS[1]}@") + f"?key={SECRETS[2]}",
         api_key=KEY,
         headers={"X-Gateway-Token": SECRETS[3]},
-        params={"upstream": [{"api_key": SECRETS[4]}]},
+        params={"upstream": [{"subscription_key": SECRETS[4]}]},
     )
 
 

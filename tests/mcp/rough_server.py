@@ -13,7 +13,9 @@ def send(**message):
 
 def call(name, arguments):
     if name == "crash":
-        sys.exit(f"Cannot log in with {os.environ.get('API_TOKEN')}")
+        sys.exit(
+            f"Cannot log in with {os.environ.get('API_TOKEN')} {os.environ.get('X')} {sys.argv}"
+        )
     if name == "hang":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         grandchild = subprocess.Popen(["sleep", "600"])

@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import pytest
+import sqlalchemy as sa
 from flask import abort, redirect
 
 from flask_solidloop import CallContext, ConfigurationError, Event, Toolset, bearer_token
@@ -49,6 +50,12 @@ def test_whatever_may_mean_no_keeps_the_caller_out(host, caplog):
         "empty": lambda: "",
         "redirect": lambda: redirect("/login"),
         "view": lambda: ("Go away", 401),
+        "any status": lambda: ({"error": "Slow down"}, 429),
+        "status line": lambda: ("Go away", "401 UNAUTHORIZED"),
+        "statement": lambda: sa.select(Event).where(sa.false()),
+        "rows": lambda: host.db.session.scalars(sa.select(Event).where(sa.false())),
+        "query": lambda: host.db.session.query(Event).filter(sa.false()),
+        "old style": lambda: SimpleNamespace(is_authenticated=lambda: False),
         "pair": lambda: (False, "expired"),
         "anonymous": lambda: SimpleNamespace(is_authenticated=False),
         "abort": lambda: abort(401),

@@ -214,6 +214,14 @@ def test_credentials_are_sent_and_never_logged(peer, token):
     assert "-secret" not in f"{log} {raised.value}"
 
 
+def test_secrets_in_initialize_are_not_logged_and_other_headers_spoil_no_result(peer):
+    log, params = [], {"options": {"github_pat": "first-secret", "credentials": ["next-secret"]}}
+    client = client_of(peer.url, log, initialize_params=params, headers={"X-Author": "Done in s1"})
+    assert pay(client) == "Done in s1."
+    assert "github_pat" in str(log)
+    assert "-secret" not in str(log)
+
+
 def test_a_redirect_is_followed_within_its_origin_only(peer):
     assert pay(client_of(peer.url.rstrip("/"))) == "Done in s1."
     other = Peer()

@@ -14,8 +14,8 @@ from tests.harness.waiting import until
 SERVER = Path(__file__).with_name("rough_server.py")
 
 
-def run(name, arguments, probe="refuse", ctx=None, **options):
-    server = StdioServer("rough", [sys.executable, SERVER, probe], **options)
+def run(name, arguments, probe="refuse", ctx=None, flags=(), **options):
+    server = StdioServer("rough", [sys.executable, SERVER, probe, *flags], **options)
     return Client(server, ctx or CallContext(), [].append).call_tool(
         OfferedTool(name, name), arguments
     )
@@ -38,6 +38,13 @@ def test_the_child_gets_its_own_environment_and_none_of_our_secrets(monkeypatch,
 def test_a_crash_is_an_interruption_with_its_last_words():
     with pytest.raises(McpInterrupted, match=r"Cannot log in with \[redacted\]"):
         run("crash", {}, env={"API_TOKEN": "its-own-secret"})
+
+
+def test_its_last_words_hold_no_variable_and_no_flagged_value():
+    flags = "--api-key", "first-secret", "--token=second-secret", "--root", "/srv/invoices"
+    with pytest.raises(McpInterrupted, match="/srv/invoices") as raised:
+        run("crash", {}, flags=flags, env={"X": "third-secret"})
+    assert "-secret" not in str(raised.value)
 
 
 def test_a_cancelled_call_ends_the_whole_process_group(tmp_path, monkeypatch):

@@ -16,7 +16,6 @@ import flask_solidloop
 import flask_solidloop.testing
 from flask_solidloop.cli import commands
 from flask_solidloop.config import PREFIX, Settings
-from flask_solidloop.engine.retention import Pruned
 from flask_solidloop.testing import fixtures
 from tests.release.internal import INTERNAL
 
@@ -31,7 +30,6 @@ PROTOCOLS = ("__call__", "__enter__", "__iter__", "__len__", "__contains__")
 def describe():
     sections = {
         "flask_solidloop": _module(flask_solidloop),
-        "what solidloop.prune() returns": _class(Pruned),
         "flask_solidloop.testing": _module(flask_solidloop.testing),
         "flask_solidloop.testing.fixtures": _fixtures(),
         "commands": _commands(),

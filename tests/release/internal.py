@@ -1,6 +1,6 @@
 """Names on public classes that have no underscore, and are the engine's own all the same."""
 
-_MAPPED = {"registry", "type_annotation_map"}
+_MAPPED = {"metadata", "registry", "type_annotation_map"}
 _WORK = {"claim", "due_at", "job_id", "lease_until", "failures", "not_before", "reclaims"}
 
 INTERNAL = {

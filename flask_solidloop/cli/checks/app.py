@@ -1,19 +1,18 @@
 """What the app has set up: the admin's guard, and its agents. No model or server is contacted."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from flask_solidloop.admin.access import DOOR
-from flask_solidloop.agent import Agent
+from flask_solidloop.agent import NoLoop
 from flask_solidloop.cli.checks.finding import Finding, counted, fault, looking, ok, warning
-from flask_solidloop.engine.agent_settings import servers_of, setting
+from flask_solidloop.engine.agent_settings import SETTINGS, servers_of, setting
 from flask_solidloop.engine.runtime import AnyAgent, Runtime
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.store import health
 
-_SETTINGS = [
-    name for name in Agent.__annotations__ if name not in ("name", "mcp_principal", "_row")
-]
+_SETTINGS = [name for name in SETTINGS if name != "mcp_principal"]
 
 
 def admin(runtime: Runtime) -> Iterator[Finding]:
@@ -61,11 +60,8 @@ def _examine(agent: AnyAgent) -> str:
     """Raises what a loop would meet, and otherwise describes the agent."""
     values: dict[str, Any] = {}
     for name in _SETTINGS:
-        try:
+        with suppress(NoLoop):
             values[name] = setting(agent, name)
-        except AttributeError as error:
-            if error.name != "_row":  # That is a property's `self.loop` or `self.subject`.
-                raise
     if "mcps" in values:
         servers_of(agent)
     own = [values["provider"]] if "provider" in values else []

@@ -34,6 +34,7 @@ from flask_solidloop.store.models.base import (
 from flask_solidloop.store.models.event import Event
 from flask_solidloop.store.models.mcp import McpSession
 from flask_solidloop.store.models.message import Message
+from flask_solidloop.store.models.state import StateColumn
 from flask_solidloop.store.models.tool_call import ToolCall
 from flask_solidloop.store.states import CallStatus, LoopStatus, Reason, WaitingFor
 from flask_solidloop.store.verbs import When, verbs
@@ -84,7 +85,7 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
     agent: Mapped[str]
     title: Mapped[str | None]
     key: Mapped[str | None]
-    state: Mapped[dict[str, Any]] = mapped_column(JSONB, server_default="{}")
+    state: Mapped[dict[str, Any]] = mapped_column(StateColumn, server_default="{}")
     """The host's own JSON. Change it with `update_state`."""
     status: Mapped[LoopStatus] = one_of(LoopStatus, "status")
     waiting_for: Mapped[WaitingFor | None] = one_of(WaitingFor, "waiting_for")
