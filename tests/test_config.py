@@ -50,7 +50,7 @@ def test_a_setting_is_read_as_it_was_meant(key, given, meant):
         ("EVENT_RETENTION", 0, "None to keep all"),
         ("EVENT_RETENTION", "30 days", "timedelta"),
         ("ADMIN_PREFIX", "/", "a path such as"),
-        ("ADMIN_PREFIX", False, "None for no admin"),
+        ("ADMIN_PREFIX", True, "None for no admin"),
         ("ADMIN_PREFIX", "https://example.com/agents", "a path such as"),
     ],
     ids=lambda value: str(value)[:20],

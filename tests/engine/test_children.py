@@ -152,13 +152,13 @@ def test_nothing_below_a_failed_child_goes_on(site):
     payer = site.agent("Payer")
 
     def on_status(self, previous):
-        assert self.loop.waiting_for != "approval"
+        assert self.loop.status != "waiting"
 
     middle = site.agent("Middle", mcps=[payer.as_tool("Pay.")], on_status=on_status)
     root = site.agent(mcps=[middle.as_tool("Delegate.")])
     script(root, call("middle", task="Go."), "It failed.")
     script(middle, call("payer", task="Go."))
-    script(payer, call("pay"))
+    script(payer, call("pay"))  # In case it gets that far.
     loop = site.run(root)
     [child] = loop.children
     assert (loop.status, child.status, child.children[0].status) == (

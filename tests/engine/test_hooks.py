@@ -30,7 +30,7 @@ def test_hooks_hear_each_message_and_status_once_and_write_with_them(site):
     [
         (lambda session: 1 / 0, "ZeroDivisionError"),
         (lambda session: session.commit(), "cannot commit"),
-        (lambda session: session.rollback(), "cannot commit or roll it back"),
+        (lambda session: session.rollback(), "cannot commit, close or roll it back"),
         (lambda session: session.connection().exec_driver_sql("SELECT 1 / 0"), "division by zero"),
     ],
 )

@@ -75,7 +75,7 @@ def test_settings_that_need_a_loop_are_read_from_one_and_fallbacks_are_asked_too
 
 def test_mistakes_are_told_without_a_traceback(site):
     script(site.agent(), refusal("Invalid API key", 401))
-    assert "Did you mean 'Support'?" in verify(site, "support").output
+    assert "Did you mean 'Support'?" in verify(site, "suport").output
     assert "Error: HTTP 401: Invalid API key" in verify(site, "Support").output
 
 
