@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import sqlalchemy as sa
 
 from flask_solidloop.engine.runtime import Runtime
+from flask_solidloop.llm.pacing import pace
 from flask_solidloop.store import live
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ class Broadcast:
         engine = self._runtime.side_engine()
         while not stopped.is_set():
             if self._drafts or self._has_news.wait(0.5):
-                stopped.wait(INTERVAL)
+                stopped.wait(max(INTERVAL, pace.pause() / 2))
                 self._has_news.clear()
                 try:
                     self._flush(engine)

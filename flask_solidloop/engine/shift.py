@@ -17,7 +17,7 @@ from flask_solidloop.store.queue import Queue
 if TYPE_CHECKING:
     from flask_solidloop.engine.step import Step
 
-SLICE_SECONDS = 1.0
+SLICE_SECONDS = 3.0
 """How long a thread keeps to one loop while others wait for a thread."""
 LINE_SECONDS = 0.25
 HAND_BACK_SECONDS = 4

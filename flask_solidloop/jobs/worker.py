@@ -39,7 +39,10 @@ class Worker:
             )
             declare(partial(self._perform, kind))
         names = {queue.value for queue in queues}
-        self._dramatiq = dramatiq.Worker(broker, queues=names, worker_threads=threads)
+        # By default, each idle thread would wake once a second.
+        self._dramatiq = dramatiq.Worker(
+            broker, queues=names, worker_threads=threads, worker_timeout=30_000
+        )
         self._beside = [
             Thread(target=run, args=[self._stopped], name=f"solidloop-{name}", daemon=True)
             for name, run in [

@@ -80,7 +80,7 @@ class Exchange:
         if self._line is None or self._response is None:
             raise RuntimeError("The exchange is not open.")
         relay = Relay(on_text)
-        with self._reporting():
+        with self._reporting(), self._line.pacing(self._response, lambda: relay.first_at):
             self._raise_if_aborted()
             try:
                 reply, streamed = self._decode(relay)

@@ -13,13 +13,15 @@ import socket
 import ssl
 import threading
 import urllib.request
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from itertools import islice
 from typing import Any
 
 import httpx
+
+from flask_solidloop.llm.pacing import pace
 
 _MAX_IDLE = 64
 _KEEPALIVE_SECONDS = 30
@@ -71,6 +73,13 @@ class Line:
             # Not `SSLSocket.shutdown`, which takes the TLS state from under the blocked reader.
             with suppress(OSError):
                 socket.socket.shutdown(connection, socket.SHUT_RDWR)
+
+    def pacing(
+        self, response: httpx.Response, has_begun: Callable[[], object]
+    ) -> AbstractContextManager[None]:
+        if self._origin is None:
+            return nullcontext()
+        return pace.keeping(response.extensions["network_stream"], has_begun)
 
     def drain(self, response: httpx.Response, chunks: Iterator[bytes]) -> None:
         """Read past a stream's last event, so that the connection can be used again."""

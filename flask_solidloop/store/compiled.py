@@ -53,7 +53,7 @@ class Compiled:
         try:
             # A cursor that repeats its query keeps the adapters that it has looked up.
             cursor = pooled.info.get(form) or pooled.info.setdefault(form, _cursor(driver))
-            cursor.execute(form.sql, values)
+            cursor.execute(form.sql, values, prepare=True)  # Unless the host has turned that off.
             rows = cursor.fetchall() if self._has_rows else []
         except psycopg.Error as error:
             if is_lost := driver.closed:

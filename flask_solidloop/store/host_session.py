@@ -55,7 +55,7 @@ def expire_ours(session: Session) -> None:
     """The engine writes past the ORM, which has to read our rows again afterwards."""
     session.flush()
     for row in list(session.identity_map.values()):
-        if isinstance(row, Base):
+        if isinstance(row, Base) and len(vars(row)) > 1:  # With its state alone, it is expired.
             session.expire(row)
 
 

@@ -68,7 +68,7 @@ def main():
             assert run_all(site, agent, "Work.", loops) <= {"completed"}
             model.requests.clear()
             turns = sample * loops * TURNS_EACH
-            print(f"After {turns:,} turns: {memory(worker) / 2**20:.1f} MB", flush=True)
+            print(f"After {turns:,} turns: {sum(memory(worker)) / 2**20:.1f} MB", flush=True)
 
 
 if __name__ == "__main__":

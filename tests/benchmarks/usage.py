@@ -17,9 +17,10 @@ def cpu_seconds(*roots: psutil.Process) -> float:
     return total
 
 
-def memory(root: psutil.Process) -> int:
-    total = 0
+def memory(root: psutil.Process) -> list[int]:
+    """The resident bytes of each."""
+    sizes = []
     for process in family(root):
         with suppress(psutil.NoSuchProcess):
-            total += process.memory_info().rss
-    return total
+            sizes.append(process.memory_info().rss)
+    return sizes

@@ -2,12 +2,13 @@
 
 import subprocess
 import sys
+from functools import partial
 
 from flask import Flask
 from flask_sqlalchemy import SQLAlchemy
 from work import CONCURRENCY, DATABASE_URL, MODEL_URL, PROMPTS, WARM_UP, lookup, measured
 
-from flask_solidloop import Agent, Provider, SolidLoop, Toolset
+from flask_solidloop import Agent, Loop, Provider, SolidLoop, Toolset
 
 app = Flask(__name__)
 app.config["SQLALCHEMY_DATABASE_URI"] = DATABASE_URL.replace("://", "+psycopg://", 1)
@@ -25,11 +26,11 @@ class Bench(Agent):
 
 
 def converse(prompts: list[str]) -> None:
-    loops = []
+    ids = []
     for prompt in prompts:
-        loops.append(Bench.start(prompt))
+        ids.append(Bench.start(prompt).id)
         db.session.commit()
-    for loop in loops:
+    for loop in map(partial(db.session.get_one, Loop), ids):
         assert loop.wait().status == "completed", loop.error
 
 
