@@ -102,11 +102,12 @@ def _store_prompt(step: TurnStep, change: Change, loop: LoopRow, prompt: str | N
 @contextmanager
 def _fenced(step: TurnStep) -> Iterator[tuple[Change, LoopRow]]:
     """A commit in the middle of the turn. If the claim is gone, so is the rest of the turn."""
-    change = Change(step.runtime)
-    if loop := step.fence(change):
-        yield change, loop
-        conclude(change)
-        expire_ours(step.session)
-        commit_keeping_rows(step.session)
+    with step.shift.in_line(step.session):
+        change = Change(step.runtime)
+        if loop := step.fence(change):
+            yield change, loop
+            conclude(change)
+            expire_ours(step.session)
+            commit_keeping_rows(step.session)
     if loop is None or loop.claim != step.claim.token:
         raise Verdict(step.hand_back)

@@ -20,8 +20,7 @@ OUTCOME_UNKNOWN = "It may or may not have taken effect: check before you try it 
 
 def open_call(change: Change, loop: LoopRow, message_id: int, call: Call, sequential: bool) -> None:
     siblings = change.open_calls(loop)
-    row = calls.create(
-        change.connection,
+    row = calls.new(
         call,
         loop_id=loop.id,
         message_id=message_id,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, TypeAlias
 from uuid import UUID, uuid4
@@ -104,6 +104,14 @@ class Change:
             self._open_calls[loop.id] = found
             self._others += found
         return self._open_calls[loop.id]
+
+    def recall(self, claim: Claim) -> None:
+        """Spares the query for a loop's only open call, if nothing has changed since its claim."""
+        loop, call = self.loops[claim.loop.id], claim.work
+        is_same = loop.revision == claim.loop.revision and loop.open_calls == 1
+        if is_same and isinstance(call, CallRow) and loop.id not in self._open_calls:
+            self._open_calls[loop.id] = [replace(call)]
+            self._others += self._open_calls[loop.id]
 
     def open_call(self, loop: LoopRow, call_id: int) -> CallRow | None:
         return next((call for call in self.open_calls(loop) if call.id == call_id), None)

@@ -10,7 +10,7 @@ from flask_solidloop.engine.logs import about_loop
 from flask_solidloop.engine.own_step import holding_controls
 from flask_solidloop.engine.runtime import AnyAgent
 from flask_solidloop.mcp.methods import FAILURES
-from flask_solidloop.store import callbacks
+from flask_solidloop.store.callbacks import CallbackRow
 from flask_solidloop.store.calls import CallRow
 from flask_solidloop.store.host_session import commits_refused, expire_ours
 from flask_solidloop.store.loops import LoopRow
@@ -59,7 +59,7 @@ def _owe(change: Change, loop: LoopRow, hook: str, call_id: int | None = None) -
     agent = change.runtime.agents.get(loop.agent)
     if agent and not agent._overrides(hook):
         return False
-    callback = callbacks.create(change.connection, loop.id, hook, call_id)
+    callback = CallbackRow.new(loop_id=loop.id, hook=hook, tool_call_id=call_id, attempts=0)
     change.add(callback)
     change.ring(callback, change.now)
     return True

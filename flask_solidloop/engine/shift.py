@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from threading import Semaphore, Thread
 from typing import TYPE_CHECKING, Any
 
+from sqlalchemy.orm import Session
 from sqlalchemy.pool import QueuePool
 
 from flask_solidloop.engine.broadcast import Broadcast
 from flask_solidloop.engine.runtime import Runtime
+from flask_solidloop.store.host_session import connections_of
 from flask_solidloop.store.queue import Queue
 
 if TYPE_CHECKING:
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 
 SLICE_SECONDS = 3.0
 """How long a thread keeps to one loop while others wait for a thread."""
-LINE_SECONDS = 0.25
+LINE_SECONDS = 2.0
 HAND_BACK_SECONDS = 4
 """With the default SHUTDOWN_SECONDS, that is within the 30 s that most platforms allow."""
 
@@ -46,12 +48,13 @@ class Shift:
             self.steps.discard(step)
 
     @contextmanager
-    def in_line(self) -> Iterator[None]:
+    def in_line(self, session: Session | None = None) -> Iterator[None]:
         """Holds commits to the connections that the pool keeps. One more costs as much as a turn.
 
         Nobody waits here for long, since those inside may be waiting for a caller's lock.
         """
-        is_inside = self._turnstile.acquire(timeout=LINE_SECONDS)
+        has_connection = session is not None and bool(connections_of(session))
+        is_inside = not has_connection and self._turnstile.acquire(timeout=LINE_SECONDS)
         try:
             yield
         finally:

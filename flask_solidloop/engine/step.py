@@ -73,7 +73,7 @@ class Step(ABC, Generic[Row]):
                     self.error = error.__cause__ if isinstance(error, Verdict) else error
                     outcome = error.outcome if isinstance(error, Verdict) else self.after(error)
                 if self._ending.acquire(blocking=False):
-                    with self.shift.in_line():
+                    with self.shift.in_line(self.session):
                         return self._commit(outcome, takes)
                 self.roll_back()
             with self.runtime.fresh_session():

@@ -138,6 +138,7 @@ class ToolStep(Step[CallRow]):
             self._count_time(change, call, seconds)
 
     def find(self, change: Change) -> CallRow | None:
+        change.recall(self.claim)
         return change.open_call(change.loops[self.loop.id], self.row.id)
 
     def overrun(self, change: Change, call: CallRow) -> None:

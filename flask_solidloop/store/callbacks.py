@@ -23,15 +23,7 @@ class CallbackRow(WorkRow):
     error: str | None
 
 
-_CREATE = Compiled(table.insert().returning(*CallbackRow.columns()))
 _READ = Compiled(sa.select(*CallbackRow.columns()).where(table.c.id == sa.bindparam("id")))
-
-
-def create(
-    connection: sa.Connection, loop_id: int, hook: str, tool_call_id: int | None
-) -> CallbackRow:
-    row = {"loop_id": loop_id, "hook": hook, "tool_call_id": tool_call_id}
-    return CallbackRow(*_CREATE.run(connection, row)[0])
 
 
 def read(connection: sa.Connection, callback_id: int) -> CallbackRow | None:

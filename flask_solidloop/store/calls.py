@@ -22,6 +22,7 @@ class CallRow(WorkRow):
     table = table
 
     loop_id: int
+    message_id: int
     position: int
     call_id: str
     name: str
@@ -54,7 +55,6 @@ class CallRow(WorkRow):
     not_before: datetime | None
 
 
-_CREATE = Compiled(table.insert().returning(*CallRow.columns()))
 _ROWS = sa.select(*CallRow.columns())
 _READ = Compiled(_ROWS.where(table.c.id == sa.bindparam("id")))
 _OPEN = Compiled(
@@ -62,27 +62,23 @@ _OPEN = Compiled(
 )
 
 
-def create(
-    connection: sa.Connection,
-    call: Call,
-    *,
-    loop_id: int,
-    message_id: int,
-    position: int,
-    sequential: bool,
-) -> CallRow:
-    row = {
-        "loop_id": loop_id,
-        "message_id": message_id,
-        "position": position,
-        "call_id": call.id,
-        "name": call.name,
-        "raw_arguments": call.arguments,
-        "status": CallStatus.PENDING,
-        "idempotency_key": uuid4(),
-        "sequential": sequential,
-    }
-    return CallRow(*_CREATE.run(connection, row)[0])
+def new(call: Call, *, loop_id: int, message_id: int, position: int, sequential: bool) -> CallRow:
+    return CallRow.new(
+        loop_id=loop_id,
+        message_id=message_id,
+        position=position,
+        call_id=call.id,
+        name=call.name,
+        raw_arguments=call.arguments,
+        status=CallStatus.PENDING,
+        idempotency_key=uuid4(),
+        sequential=sequential,
+        approved=False,
+        in_doubt=False,
+        attempts=0,
+        failures=0,
+        reclaims=0,
+    )
 
 
 def still_open(connection: sa.Connection, loop_id: int) -> list[CallRow]:

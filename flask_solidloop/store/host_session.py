@@ -32,13 +32,17 @@ def on_begin(session: Session, listener: Callable[[sa.Connection], None]) -> Non
     session.info[_ON_BEGIN] = listener
 
 
+def connections_of(session: Session) -> list[sa.Connection]:
+    return [each for each in session.info.get(_CONNECTIONS, ()) if each.in_transaction()]
+
+
 def has_written(session: Session) -> bool:
     """Whether a rollback would lose anything, on any bind. Only PostgreSQL can say no."""
     session.flush()
     written = sa.select(sa.func.pg_current_xact_id_if_assigned().is_not(None))
     return any(
         connection.dialect.name != "postgresql" or connection.scalar(written)
-        for connection in _connections(session)
+        for connection in connections_of(session)
     )
 
 
@@ -108,14 +112,10 @@ def _replacing(
         vars(session).update(outer)
 
 
-def _connections(session: Session) -> list[sa.Connection]:
-    return [each for each in session.info.get(_CONNECTIONS, ()) if each.in_transaction()]
-
-
 def _after_begin(
     session: Session, transaction: SessionTransaction, connection: sa.Connection
 ) -> None:
-    if connection not in (known := _connections(session)):
+    if connection not in (known := connections_of(session)):
         session.info[_CONNECTIONS] = [*known, connection]
     if not transaction.nested and (listener := session.info.get(_ON_BEGIN)):
         listener(connection)

@@ -6,7 +6,7 @@ The ORM would do the same at more than twice the cost of a step.
 from dataclasses import dataclass, fields
 from datetime import datetime
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 from uuid import UUID
 
 import sqlalchemy as sa
@@ -30,6 +30,13 @@ class WorkRow:
         self._saved = dict(vars(self))
 
     @classmethod
+    def new(cls, **values: Any) -> Self:
+        """A row that `save` inserts as it is by then, and that has no id before."""
+        row = cls(**dict.fromkeys(cls.__match_args__))  # type: ignore[arg-type]
+        vars(row).update(values)
+        return row
+
+    @classmethod
     def columns(cls) -> list[sa.Column[Any]]:
         return [cls.table.c[field.name] for field in fields(cls)]
 
@@ -42,12 +49,20 @@ class WorkRow:
 
     def save(self, connection: sa.Connection) -> dict[str, Any]:
         if changes := self.changes():
-            _update(self.table).run(connection, {"row_id": self.id, **changes})
+            if self.id:
+                _update(self.table).run(connection, {"row_id": self.id, **changes})
+            else:
+                self.id = changes["id"] = _insert(self.table).first_value(connection, changes)
             self._saved |= changes
         return changes
 
     def unclaim(self) -> None:
         self.claim = self.lease_until = None
+
+
+@cache
+def _insert(table: sa.Table) -> Compiled:
+    return Compiled(table.insert().returning(table.c.id))
 
 
 @cache
