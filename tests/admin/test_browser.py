@@ -18,6 +18,8 @@ from tests.harness.model import Gate
 from tests.harness.site import sent
 from tests.live.deployment import Deployment, start_loop
 
+pytestmark = pytest.mark.slow
+
 DRAFT, ANSWER = "[data-stream=text]", ".assistant:not(.aside) .prose"
 
 

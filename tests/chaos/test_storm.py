@@ -1,4 +1,8 @@
+import pytest
+
 from tests.chaos.storm import Storm
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_short_storm_loses_and_doubles_nothing():

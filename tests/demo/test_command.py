@@ -18,6 +18,8 @@ from tests.harness.browser import chromium
 from tests.harness.waiting import until
 from tests.install.terminal import Terminal
 
+pytestmark = pytest.mark.slow
+
 
 class Demo(Terminal):
     def __init__(self, data, port=0, **env):

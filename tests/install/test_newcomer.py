@@ -13,6 +13,7 @@ from tests.harness.waiting import until
 from tests.install.newcomer import Newcomer, ordinary_account, publish, uv
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.timeout(900),  # The first run downloads every dependency.
     pytest.mark.skipif(not (shutil.which("git") and shutil.which("curl")), reason="git and curl"),
 ]

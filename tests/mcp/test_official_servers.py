@@ -8,6 +8,8 @@ from flask_solidloop.testing import call
 from tests.harness.processes import ROOT, Workers
 from tests.mcp.programs import Program
 
+pytestmark = pytest.mark.slow
+
 SDK = [sys.executable, str(ROOT / "tests" / "mcp" / "sdk_server.py")]
 # The SDK's server speaks both eras. Only the legacy handshake can carry these.
 LEGACY = {"initialize_params": {"capabilities": {}}}

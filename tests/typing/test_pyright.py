@@ -2,7 +2,11 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.docs.pages import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_users_code_passes_pyright_in_strict_mode():

@@ -13,7 +13,7 @@ from tests.mcp.conformance.server import toolset
 
 HERE = Path(__file__).parent
 
-pytestmark = pytest.mark.parametrize("revision", ["2025-11-25", "2026-07-28"])
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("revision", ["2025-11-25", "2026-07-28"])]
 
 
 def scenarios(path, role):
