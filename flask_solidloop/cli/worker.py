@@ -1,5 +1,6 @@
 """`flask solidloop worker`."""
 
+import gc
 import logging
 import os
 import signal
@@ -69,6 +70,7 @@ def worker(
         return supervise(command, processes, signals)
 
     price_tables()  # Or the first turn, which may be one that was handed back, waits for them.
+    gc.freeze()  # What is loaded by now stays, and need not be searched for garbage again.
     running = Worker(runtime, threads, queues)
     running.start()
     agents = ", ".join(runtime.agents) or "none (is their module imported?)"

@@ -46,6 +46,7 @@ def perform(shift: Shift, job: Job) -> None:
         step = step_for(shift, claim)
         with about_loop(claim.loop.id), traced(step):
             claim = step.run(takes)
+        step.release()
 
 
 def step_for(shift: Shift, claim: Claim) -> Step[Any]:

@@ -31,7 +31,7 @@ class History:
             for tool in session.tools
         ]
         self.checkpoint = memory.checkpoint
-        self.entries = [self._fitted(entry) for entry in memory.entries]
+        self.entries = list(map(self._fitted, memory.entries)) if window else memory.entries
 
     def fill(self, request: ModelRequest) -> None:
         request.system, request.tools = self.system, self.tools

@@ -120,6 +120,10 @@ class Step(ABC, Generic[Row]):
     def cancel(self) -> None:
         self.cancelled = True
 
+    def release(self) -> None:
+        """Cuts the cycles that would keep its request in memory until the collector runs."""
+        self.session.info.clear()
+
     def roll_back(self) -> None:
         """Drops what the step's code has left uncommitted, its controls too."""
         try:

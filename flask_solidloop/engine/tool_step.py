@@ -141,6 +141,10 @@ class ToolStep(Step[CallRow]):
         change.recall(self.claim)
         return change.open_call(change.loops[self.loop.id], self.row.id)
 
+    def release(self) -> None:
+        super().release()
+        self.tool_run = None
+
     def overrun(self, change: Change, call: CallRow) -> None:
         self._count_time(change, call, self.elapsed)
         tool_endings.timed_out(self)(change, call)

@@ -115,6 +115,10 @@ class TurnStep(Step[LoopRow]):
         if self.exchange:
             self.exchange.abort()
 
+    def release(self) -> None:
+        super().release()
+        self.turn = None
+
     def overrun(self, change: Change, loop: LoopRow) -> None:
         why = f"The turn took over {self.deadline - self.started:g} s, the agent's max_duration."
         transitions.fail(change, loop, Reason.MAX_DURATION, why)
@@ -128,5 +132,5 @@ class TurnStep(Step[LoopRow]):
         return reply if isinstance(reply, Reply) else None
 
     def _attachments(self) -> list[Attachment]:
-        contents = (entry.message.content for entry in self.memory.entries)
-        return [part for content in contents for part in attachments_of(content)]
+        mixed = [e.message.content for e in self.memory.entries if type(e.message.content) is list]
+        return [part for content in mixed for part in attachments_of(content)]
