@@ -24,7 +24,7 @@ MOST_MESSAGES = 20_000
 
 _EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 
-# One message from each run of `stride` ids, at a scattered place in it, since roles take turns.
+# Of each `stride` runs of ten ids, one at a scattered place. Neighbours share a page on disk.
 # A fork's copies have no duration, and are no turns.
 _TURNS = sa.text("""
     SELECT date_bin(:width, created_at, :since) AS bar, count(*) AS turns, sum(cost) AS cost,
@@ -33,8 +33,8 @@ _TURNS = sa.text("""
                FILTER (WHERE status = 'completed') AS latency
     FROM solid_loop.messages
     WHERE id = ANY (ARRAY(
-        SELECT run + (hashint8(run) & 2147483647) % :stride
-        FROM generate_series(CAST(:first AS bigint), :last, :stride) AS run))
+        SELECT runs + (hashint8(runs) & 2147483647) % :stride * 10 + generate_series(0, 9)
+        FROM generate_series(CAST(:first AS bigint), :last, :stride * CAST(10 AS bigint)) AS runs))
     AND (duration IS NOT NULL OR status = 'failed') AND created_at >= :since
     GROUP BY ROLLUP (1)""")
 # A sample would miss the few failures that matter most.
