@@ -135,6 +135,8 @@ class LocalPostgres:
             shutil.chown(self._data, "nobody")
         if self._binaries in bundled_binaries():
             self._binaries = copy_bundled(self._binaries, self._folder)
+            for folder, _, _ in os.walk(self._folder):  # Or the watcher could not remove the copy.
+                shutil.chown(folder, "nobody")
         if sys.platform == "linux":
             self._handle = os.open(self._data, os.O_RDONLY)
             self._data_path = f"/proc/self/fd/{self._handle}"

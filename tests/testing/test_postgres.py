@@ -88,7 +88,10 @@ def test_missing_programs_are_named(tmp_path):
         pass
 
 
-def test_the_server_and_its_folder_do_not_outlive_a_killed_parent():
+@pytest.mark.parametrize("bundled", [False, True])
+def test_the_server_and_its_folder_do_not_outlive_a_killed_parent(bundled, monkeypatch):
+    if bundled:
+        monkeypatch.setenv("POSTGRES_BIN", str(bundled_binaries()[0]))
     program = (
         "from flask_solidloop.testing import LocalPostgres\n"
         "with LocalPostgres(fsync=False) as server: print(server.url, flush=True); input()"
