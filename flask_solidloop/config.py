@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from datetime import timedelta
 from math import isfinite
 from typing import Any, Self
 
@@ -10,6 +9,7 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from flask_solidloop.errors import ConfigurationError, did_you_mean
+from flask_solidloop.limits import in_seconds
 
 PREFIX = "SOLIDLOOP_"
 
@@ -47,7 +47,7 @@ class Settings:
 
 
 def _span(value: Any) -> float:
-    seconds = value.total_seconds() if isinstance(value, timedelta) else float(value)
+    seconds = float(in_seconds(value))
     if isinstance(value, bool) or not isfinite(seconds) or seconds < 0:
         raise ValueError
     return seconds

@@ -1,6 +1,5 @@
 """Who may use the admin, and from where. Whatever is in doubt is refused."""
 
-import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from flask import Request, current_app, request
 from werkzeug.wrappers import Response
 
 from flask_solidloop.errors import ConfigurationError
-from flask_solidloop.mcp.signature import awaited
+from flask_solidloop.mcp.signature import accepts, awaited
 from flask_solidloop.store.subjects import unwrap
 from flask_solidloop.web.auth import authenticate
 
@@ -29,13 +28,11 @@ class Door:
     auth: AdminAuth | None = None
 
     def guard_with(self, auth: AdminAuth) -> None:
-        try:
-            inspect.signature(auth).bind("request")
-        except TypeError:
+        if not accepts(auth, "request"):
             raise ConfigurationError(
                 "@solidloop.admin_auth goes above a function of (request) that returns who is "
                 "looking."
-            ) from None
+            )
         self.auth = auth
 
     def visitor(self) -> str | Response | None:

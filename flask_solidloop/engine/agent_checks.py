@@ -7,6 +7,7 @@ from flask_solidloop.agent import Agent
 from flask_solidloop.engine.agent_settings import SETTINGS, checked
 from flask_solidloop.engine.runtime import AnyAgent
 from flask_solidloop.errors import ConfigurationError
+from flask_solidloop.mcp.signature import accepts
 
 _HOOKS = [name for name in vars(Agent) if name.startswith(("on_", "configure_"))]
 # What other libraries call them.
@@ -36,13 +37,8 @@ def _check_hook(agent: type[AnyAgent], name: str) -> None:
     advice = f"Write def {name}({', '.join(wanted.parameters)})."
     if inspect.iscoroutinefunction(getattr(agent, name)):
         raise ConfigurationError(f"{agent.__name__}.{name} cannot be async. {advice}")
-    if inspect.isfunction(hook):
-        try:
-            inspect.signature(hook).bind(*wanted.parameters)
-        except TypeError:
-            raise ConfigurationError(
-                f"{agent.__name__}.{name} takes the wrong arguments. {advice}"
-            ) from None
+    if inspect.isfunction(hook) and not accepts(hook, *wanted.parameters):
+        raise ConfigurationError(f"{agent.__name__}.{name} takes the wrong arguments. {advice}")
 
 
 def _check_spelling(agent: type[AnyAgent], name: str) -> None:

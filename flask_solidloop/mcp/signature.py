@@ -78,6 +78,15 @@ class Signature:
         return awaited(self.function(**validated | dict.fromkeys(self._contexts, ctx)))
 
 
+def accepts(function: Callable[..., Any], *arguments: str) -> bool:
+    """Whether it can be called with this many arguments."""
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError:
+        return False
+    return True
+
+
 def awaited(value: Any) -> Any:
     """Run a coroutine to its end in this thread, where it inherits the app context."""
     return asyncio.run(value) if inspect.iscoroutine(value) else value

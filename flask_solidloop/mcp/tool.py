@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 import re
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.protocol import Json
 from flask_solidloop.mcp.results import tool_result
 from flask_solidloop.mcp.schemas import check_arguments, checked_schema, output_of
-from flask_solidloop.mcp.signature import Signature
+from flask_solidloop.mcp.signature import Signature, accepts
 
 IfInterrupted: TypeAlias = Literal["retry", "report", "ask"]
 ApprovalRule: TypeAlias = bool | Callable[[dict[str, Any], CallContext], Any]
@@ -112,13 +111,10 @@ def check_options(options: Any, declared: type) -> None:
 
 
 def checked_rule(rule: ApprovalRule, owner: str) -> ApprovalRule:
-    if callable(rule):
-        try:
-            inspect.signature(rule).bind("arguments", "ctx")
-        except TypeError:
-            raise ConfigurationError(
-                f"requires_approval of {owner} must be a function of (arguments, ctx)."
-            ) from None
+    if callable(rule) and not accepts(rule, "arguments", "ctx"):
+        raise ConfigurationError(
+            f"requires_approval of {owner} must be a function of (arguments, ctx)."
+        )
     return rule
 
 

@@ -77,9 +77,8 @@ def seconds_since_reap(connection: sa.Connection) -> float | None:
 
 def backlog(connection: sa.Connection, which: queue.Queue) -> tuple[int, float]:
     """How many jobs are due, and for how many seconds the oldest has been."""
-    job, now = queue.table.c, sa.select(NOW).scalar_subquery()
-    due = queue.IS_QUEUED, job.queue_name == which.value, job.available_at <= now
-    totals = sa.select(sa.func.count(), _age(sa.func.min(job.available_at))).where(*due)
+    job, due = queue.table.c, queue.is_due(frozenset([which]))
+    totals = sa.select(sa.func.count(), _age(sa.func.min(job.available_at))).where(due)
     count, wait = connection.execute(totals).one()
     return count, float(wait or 0)
 

@@ -49,14 +49,14 @@ def remove(connection: sa.Connection, job_id: UUID) -> None:
 
 def due(connection: sa.Connection, queues: frozenset[Queue]) -> list[Any]:
     """The messages of the jobs that may run now, in the order of delivery."""
-    jobs = sa.select(table.c.message).where(_is_due(queues))
+    jobs = sa.select(table.c.message).where(is_due(queues))
     return list(connection.scalars(jobs.order_by(table.c.available_at, table.c.position)))
 
 
 def has_backlog(connection: sa.Connection, queues: frozenset[Queue]) -> bool:
-    return bool(connection.scalar(sa.select(sa.exists().where(_is_due(queues)))))
+    return bool(connection.scalar(sa.select(sa.exists().where(is_due(queues)))))
 
 
-def _is_due(queues: frozenset[Queue]) -> sa.ColumnElement[bool]:
+def is_due(queues: frozenset[Queue]) -> sa.ColumnElement[bool]:
     served = table.c.queue_name.in_([queue.value for queue in queues])
     return IS_QUEUED & served & (table.c.available_at <= sa.select(NOW).scalar_subquery())

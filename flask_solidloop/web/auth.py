@@ -20,7 +20,7 @@ from sqlalchemy.orm import Query
 from werkzeug.wrappers import Response
 
 from flask_solidloop.errors import ConfigurationError
-from flask_solidloop.mcp.signature import awaited
+from flask_solidloop.mcp.signature import accepts, awaited
 from flask_solidloop.store import subjects
 
 Auth: TypeAlias = Callable[[str | None, Request], Any]
@@ -52,13 +52,11 @@ def bearer_token(secret: str) -> Auth:
 
 
 def checked_auth(auth: Auth) -> Auth:
-    try:
-        inspect.signature(auth).bind("token", "request")
-    except TypeError:
+    if not accepts(auth, "token", "request"):
         raise ConfigurationError(
             "auth must be a function of (token, request) that returns who is calling, "
             "such as auth=bearer_token(secret)."
-        ) from None
+        )
     return auth
 
 

@@ -68,7 +68,6 @@ def _range() -> str:
 
 def _backlog(which: Queue) -> Any:
     """How many jobs are due, and since when the oldest is."""
-    is_due = _job.available_at <= sa.select(NOW).scalar_subquery()
-    due = (queue.IS_QUEUED, _job.queue_name == which.value, is_due)
-    oldest = sa.select(sa.func.min(_job.available_at)).where(*due).scalar_subquery()
-    return db().execute(sa.select(selects.count_up_to(MOST_COUNTED, *due), oldest)).one()
+    due = queue.is_due(frozenset([which]))
+    oldest = sa.select(sa.func.min(_job.available_at)).where(due).scalar_subquery()
+    return db().execute(sa.select(selects.count_up_to(MOST_COUNTED, due), oldest)).one()
