@@ -11,6 +11,7 @@ from typing import Any
 import httpx
 from httpx_sse import EventSource
 
+from flask_solidloop.inflation import pieces_of
 from flask_solidloop.llm.dialect import DONE, JSON
 from flask_solidloop.llm.faults import ProviderError, cut_off, reported_error, words_of
 
@@ -36,7 +37,7 @@ class ReplyTooLarge(ProviderError):
 
 class Incoming:
     def __init__(self, response: httpx.Response) -> None:
-        self.chunks = response.iter_bytes()
+        self.chunks = pieces_of(response)
         self.kept = bytearray()
         """The body so far, up to `MAX_REPLY_BYTES`, for the wire log."""
         self._size = self._size_at_event = 0

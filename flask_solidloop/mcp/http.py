@@ -15,6 +15,7 @@ from typing import Any
 import httpx
 from httpx_sse import EventSource
 
+from flask_solidloop.inflation import pieces_of
 from flask_solidloop.mcp import headers, protocol
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.faults import (
@@ -116,7 +117,7 @@ class HttpChannel(Channel):
     def _chunks(
         self, response: httpx.Response, exchange: Exchange, received: bytearray
     ) -> Iterator[bytes]:
-        for chunk in response.iter_bytes():
+        for chunk in pieces_of(response):
             received += chunk
             if len(received) > MAX_REPLY_BYTES:
                 received.clear()
@@ -145,7 +146,11 @@ class HttpChannel(Channel):
         return response
 
     def _headers(self, exchange: Exchange) -> dict[str, str]:
-        sent = {"accept": f"application/json, {_EVENTS}", "content-type": "application/json"}
+        sent = {
+            "accept": f"application/json, {_EVENTS}",
+            "accept-encoding": "identity",
+            "content-type": "application/json",
+        }
         if exchange.protocol_version:
             sent[headers.VERSION] = exchange.protocol_version
         if exchange.session_id:

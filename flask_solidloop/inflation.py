@@ -1,0 +1,33 @@
+"""Reads a response's body in pieces of a bounded size, so that a limit on it can hold."""
+
+import zlib
+from collections.abc import Iterator
+
+import httpx
+
+_PIECE_BYTES = 2**16
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+
+
+def pieces_of(response: httpx.Response) -> Iterator[bytes]:
+    """We ask for no compression, but a gateway may insist.
+
+    httpx inflates each read whole, and 64 kB of gzip can hold 64 MB.
+    """
+    if response.is_stream_consumed:
+        yield response.content
+    elif response.headers.get("content-encoding", "").lower() in ("gzip", "deflate"):
+        yield from _inflated(response.iter_raw())
+    else:
+        yield from response.iter_raw()
+
+
+def _inflated(reads: Iterator[bytes]) -> Iterator[bytes]:
+    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+    for packed in reads:
+        try:
+            while not inflater.eof and (piece := inflater.decompress(packed, _PIECE_BYTES)):
+                yield piece
+                packed = inflater.unconsumed_tail
+        except zlib.error as error:
+            raise httpx.DecodingError(f"its compressed body is damaged ({error})") from None
