@@ -48,7 +48,7 @@ def holding_controls(loop: LoopRow, controls: list[Control]) -> Iterator[None]:
 def held_for(loop: Loop) -> list[Control] | None:
     """That list, if the caller is inside a step of this loop's family."""
     held = _held.get()
-    return held.get((loop.ancestors or [loop.id])[0]) if held else None
+    return held.get((loop._ancestors or [loop.id])[0]) if held else None
 
 
 def held_for_any(root_ids: Iterable[int]) -> list[Control] | None:

@@ -57,13 +57,15 @@ def fork(change: Change, source: LoopRow, last: Message) -> int:
     if not isinstance(last, Message) or last.loop_id != source.id or last.hidden:
         raise ValueError("A loop is forked at one of its own `messages`.")
     original = change.session.get_one(Loop, source.id, populate_existing=True)
-    kept = ("agent", "title", "state", "subject_type", "subject_id", "quirks", "overflow_tokens")
+    kept = ("agent", "title", "state", "subject_type", "subject_id")
     loop = _create(
         change,
         status=LoopStatus.PAUSED,
         reason=Reason.FORKED,
         forked_from_id=source.id,
         next_position=source.next_position,
+        quirks=source.quirks,
+        overflow_tokens=source.overflow_tokens,
         **{name: getattr(original, name) for name in kept},
     )
     assert loop

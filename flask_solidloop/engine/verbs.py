@@ -144,9 +144,9 @@ class EngineVerbs:
         self._decide(call, partial(decisions.retry, by=inputs.person(by)))
 
     def output(self, loop: Loop) -> Any:
-        if loop.status is not LoopStatus.COMPLETED or loop.answer_id is None:
+        if loop.status is not LoopStatus.COMPLETED or loop._answer_id is None:
             return None
-        text = messages.text(self._db.session.connection(), loop.answer_id)
+        text = messages.text(self._db.session.connection(), loop._answer_id)
         if loop.agent not in self._runtime.agents:
             return text
         return output.parse(setting(self._runtime.agent_of(loop), "output_type"), text)

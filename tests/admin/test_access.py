@@ -18,7 +18,7 @@ def test_with_no_admin_auth_every_route_refuses(site):
             assert response.status_code == 403, (method, path)
             assert "Hello" not in response.text
     assert "@solidloop.admin_auth" in stranger.get("/solidloop/").text
-    assert loop.revision == site.start(site.runtime.agents["Support"]).revision
+    assert loop._revision == site.start(site.runtime.agents["Support"])._revision
 
 
 def test_only_a_debug_app_asked_directly_from_this_machine_is_open(site):

@@ -144,9 +144,9 @@ def test_asking_for_what_holds_does_nothing_and_the_wrong_state_raises(site):
     loop = site.start(agent)
     for control in Loop.resume, Loop.unfreeze, Loop.pause, Loop.freeze, Loop.stop:
         site.commit(control(loop))
-        before = (loop.status, loop.revision)
+        before = (loop.status, loop._revision)
         site.commit(control(loop))
-        assert (loop.status, loop.revision) == before
+        assert (loop.status, loop._revision) == before
 
     done = site.run(agent)
     for control in Loop.pause, Loop.resume, Loop.stop:

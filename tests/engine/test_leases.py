@@ -86,7 +86,7 @@ def test_a_leaked_lease_is_not_renewed_for_ever(make_site, monkeypatch):
         return commit(*args)
 
     monkeypatch.setattr(TurnStep, "_commit", hang_once)
-    agent = site.agent(max_duration=property(lambda self: 600 if self.loop.reclaims else 1))
+    agent = site.agent(max_duration=property(lambda self: 600 if self.loop._reclaims else 1))
     script(agent, "Never committed.", "Hi.")
     worker = site.worker()
     loop = site.start(agent)

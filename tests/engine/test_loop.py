@@ -204,7 +204,7 @@ def test_the_wire_log_has_each_exchange_exactly_and_no_key(site):
         "[redacted]",
     )
     assert "Done." in turns[-1].response
-    assert max(len(event.request_change) for event in turns) < 2500
+    assert max(len(event._request_change) for event in turns) < 2500
     calls = [event for event in loop.events if event.tool_call_id]
     assert [event.label for event in calls] == ["tools/call act"] * 5
     assert {event.mcp_session_id for event in loop.events if event.kind == "mcp"} == {

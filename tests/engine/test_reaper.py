@@ -69,7 +69,7 @@ def test_two_reapers_that_find_one_lease_act_once(site, loop, monkeypatch):
 
     monkeypatch.setattr(damage, "find", find_and_let_the_other_act)
     assert (site.solidloop.reap(), len(others)) == ([], 1)
-    assert (loop.reclaims, loop.claim is not None) == (1, True)
+    assert (loop._reclaims, loop._claim is not None) == (1, True)
 
 
 def test_a_locked_loop_is_skipped(site, loop):

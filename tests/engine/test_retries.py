@@ -12,7 +12,7 @@ BUSY = httpx.Response(529, json={"error": {"message": "Overloaded"}})
 
 
 def seconds_to_wait(loop):
-    return (loop.due_at - loop.updated_at).total_seconds()
+    return (loop._due_at - loop.updated_at).total_seconds()
 
 
 def test_retries_back_off_then_fall_back_then_fail_and_resume_continues(site):

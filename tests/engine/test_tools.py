@@ -135,7 +135,7 @@ def test_async_tools_and_images_work(site):
     assert (loop.tool_calls[0].result, site.notes()) == (["A chart:", picture], ["drawn"])
     [event] = [event for event in loop.events if event.tool_call_id]
     assert picture.base64 in event.response
-    assert picture.base64.encode() not in event.response_body
+    assert picture.base64.encode() not in event._response_body
 
 
 def test_calls_run_in_parallel_and_their_results_keep_their_order(site):

@@ -70,7 +70,7 @@ def test_the_rest_is_handed_back_and_that_is_no_reclaim(site, model, fleet, tmp_
         worker.send_signal(signal.SIGINT)
     assert worker.wait(30) == 0
     assert len(site.jobs()) == 2
-    assert site.fresh(in_turn).reclaims == in_tool.tool_calls[0].reclaims == 0
+    assert site.fresh(in_turn)._reclaims == in_tool.tool_calls[0]._reclaims == 0
     workers.start()
     assert in_tool.wait(60).output == in_turn.wait(60).output == "Done."
     assert site.notes() == ["once"]

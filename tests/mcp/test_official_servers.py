@@ -73,7 +73,7 @@ class Journey:
         return {each.name: each.session_id for each in self.loop.mcp_sessions if each.session_id}
 
     def eras(self):
-        return {each.name: (each.transport, each.era) for each in self.loop.mcp_sessions}
+        return {each.name: (each.transport, each._era) for each in self.loop.mcp_sessions}
 
     def reply_types(self, name):
         calls = [event for event in self.loop.events if event.url == f"mcp://{name}/echo"]

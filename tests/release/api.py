@@ -17,7 +17,6 @@ import flask_solidloop.testing
 from flask_solidloop.cli import commands
 from flask_solidloop.config import PREFIX, Settings
 from flask_solidloop.testing import fixtures
-from tests.release.internal import INTERNAL
 
 PINNED = Path(__file__).with_suffix(".txt")
 HEADER = """\
@@ -25,6 +24,8 @@ HEADER = """\
 # Written by `python -m tests.release.api`.
 """
 PROTOCOLS = ("__call__", "__enter__", "__iter__", "__len__", "__contains__")
+SQLALCHEMYS_OWN = ("metadata", "registry", "type_annotation_map")
+HANDED_TO_USERS = ("Stack", "ToolRun", "Turn")
 
 
 def describe():
@@ -73,7 +74,7 @@ def _class(cls):
     yield f"class {cls.__name__}" + (f"({bases[0]})" if bases else "")
     for name, value in members(cls).items():
         value = getattr(value, "__func__", value)
-        if name in INTERNAL.get(cls.__name__, ()):
+        if name in SQLALCHEMYS_OWN or (name == "__init__" and cls.__name__ in HANDED_TO_USERS):
             continue
         if isinstance(value, Enum) and issubclass(cls, Enum):
             yield f"    {name} = {value.value!r}"

@@ -67,8 +67,8 @@ def _standing(row: Loop) -> dict[str, Any]:
 
 
 def _budget(row: Loop) -> Budget | None:
-    if row.budget is not None:
-        return allowances.restored(row.budget)
+    if row._budget is not None:
+        return allowances.restored(row._budget)
     try:
         with db().begin_nested():
             budget: Budget | None = setting(current_runtime().agent_of(row), "budget")

@@ -92,12 +92,12 @@ def table_of(model: type[Base]) -> sa.Table:
 class Work:
     """A row that a job is rung for, and that a worker then claims."""
 
-    due_at: Mapped[datetime | None]
+    _due_at: Mapped[datetime | None] = mapped_column("due_at")
     """When the job that was rung for it may run."""
-    job_id: Mapped[UUID | None]
-    claim: Mapped[UUID | None]
+    _job_id: Mapped[UUID | None] = mapped_column("job_id")
+    _claim: Mapped[UUID | None] = mapped_column("claim")
     """The token of the worker that is at it."""
-    lease_until: Mapped[datetime | None]
+    _lease_until: Mapped[datetime | None] = mapped_column("lease_until")
     """The claim's first lease. Renewals are in `workers`, where no caller holds a lock."""
 
 

@@ -73,11 +73,11 @@ class Event(Base, About):
 
     # The request is that of the event `base_id`, with all but its first `kept_head` and its last
     # `kept_tail` bytes replaced by `request_change`.
-    base_id: Mapped[Ref | None]
-    kept_head: Mapped[Count]
-    kept_tail: Mapped[Count]
-    request_change: Mapped[bytes] = mapped_column(deferred=True)
-    response_body: Mapped[bytes] = mapped_column(deferred=True)
+    _base_id: Mapped[Ref | None] = mapped_column("base_id")
+    _kept_head: Mapped[Count] = mapped_column("kept_head")
+    _kept_tail: Mapped[Count] = mapped_column("kept_tail")
+    _request_change: Mapped[bytes] = mapped_column("request_change", deferred=True)
+    _response_body: Mapped[bytes] = mapped_column("response_body", deferred=True)
 
     loop: Mapped[Loop | None] = relationship(viewonly=True)
 
@@ -89,7 +89,7 @@ class Event(Base, About):
 
     @property
     def response(self) -> str:
-        return self._text(self.response_body)
+        return self._text(self._response_body)
 
     def _text(self, body: bytes) -> str:
         if self.loop_id is not None:

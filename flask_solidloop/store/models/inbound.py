@@ -23,7 +23,7 @@ class McpInboundSession(Base, About):
     )
 
     id: Mapped[Id]
-    digest: Mapped[str]
+    _digest: Mapped[str] = mapped_column("digest")
     """A SHA-256 of the endpoint, the principal and the session id. Only the client has the id."""
     toolset: Mapped[str]
     by: Mapped[str]

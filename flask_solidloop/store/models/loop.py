@@ -102,33 +102,35 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
     finished_at: Mapped[datetime | None]
 
     # The rest is the engine's, and explained in `LoopRow`.
-    revision: Mapped[Count]
-    ancestors: Mapped[list[int]] = mapped_column(ARRAY(sa.BigInteger), server_default="{}")
-    needs_turn: Mapped[Flag]
-    open_calls: Mapped[Count]
-    message_due_at: Mapped[datetime | None]
-    next_position: Mapped[Count]
-    draft_id: Mapped[Ref | None]
-    answer_id: Mapped[Ref | None]
-    recent_steps: Mapped[Count]
-    failures: Mapped[Count]
-    misfits: Mapped[Count]
-    reclaims: Mapped[Count]
-    not_before: Mapped[datetime | None]
-    unknown_since: Mapped[datetime | None]
-    unpriced: Mapped[Flag]
-    spent_tokens: Mapped[Count]
-    spent_cost: Mapped[Decimal] = mapped_column(server_default="0")
-    spent_seconds: Mapped[Seconds]
-    budget: Mapped[dict[str, Any] | None] = mapped_column(JSONB)
-    briefed_at: Mapped[datetime | None]
-    system_prompt: Mapped[str | None] = mapped_column(deferred=True)
-    quirks: Mapped[list[str]] = mapped_column(ARRAY(sa.Text), server_default="{}")
-    last_request_id: Mapped[Ref | None]
-    checkpoint_id: Mapped[Ref | None]
-    history_from: Mapped[Count]
-    overflow_tokens: Mapped[Ref | None]
-    trace_parent: Mapped[str | None]
+    _revision: Mapped[Count] = mapped_column("revision")
+    _ancestors: Mapped[list[int]] = mapped_column(
+        "ancestors", ARRAY(sa.BigInteger), server_default="{}"
+    )
+    _needs_turn: Mapped[Flag] = mapped_column("needs_turn")
+    _open_calls: Mapped[Count] = mapped_column("open_calls")
+    _message_due_at: Mapped[datetime | None] = mapped_column("message_due_at")
+    _next_position: Mapped[Count] = mapped_column("next_position")
+    _draft_id: Mapped[Ref | None] = mapped_column("draft_id")
+    _answer_id: Mapped[Ref | None] = mapped_column("answer_id")
+    _recent_steps: Mapped[Count] = mapped_column("recent_steps")
+    _failures: Mapped[Count] = mapped_column("failures")
+    _misfits: Mapped[Count] = mapped_column("misfits")
+    _reclaims: Mapped[Count] = mapped_column("reclaims")
+    _not_before: Mapped[datetime | None] = mapped_column("not_before")
+    _unknown_since: Mapped[datetime | None] = mapped_column("unknown_since")
+    _unpriced: Mapped[Flag] = mapped_column("unpriced")
+    _spent_tokens: Mapped[Count] = mapped_column("spent_tokens")
+    _spent_cost: Mapped[Decimal] = mapped_column("spent_cost", server_default="0")
+    _spent_seconds: Mapped[Seconds] = mapped_column("spent_seconds")
+    _budget: Mapped[dict[str, Any] | None] = mapped_column("budget", JSONB)
+    _briefed_at: Mapped[datetime | None] = mapped_column("briefed_at")
+    _system_prompt: Mapped[str | None] = mapped_column("system_prompt", deferred=True)
+    _quirks: Mapped[list[str]] = mapped_column("quirks", ARRAY(sa.Text), server_default="{}")
+    _last_request_id: Mapped[Ref | None] = mapped_column("last_request_id")
+    _checkpoint_id: Mapped[Ref | None] = mapped_column("checkpoint_id")
+    _history_from: Mapped[Count] = mapped_column("history_from")
+    _overflow_tokens: Mapped[Ref | None] = mapped_column("overflow_tokens")
+    _trace_parent: Mapped[str | None] = mapped_column("trace_parent")
 
     parent: Mapped[Loop | None] = relationship(remote_side="Loop.id", viewonly=True)
     children: Mapped[list[Loop]] = relationship(order_by="Loop.id", viewonly=True)
@@ -161,7 +163,7 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
     @property
     def pending_approvals(self) -> list[ToolCall]:
         """The calls that wait for `approve` or `reject`, those of child loops too."""
-        family = sa.or_(Loop.id == self.id, Loop.ancestors.contains([self.id]))
+        family = sa.or_(Loop.id == self.id, Loop._ancestors.contains([self.id]))
         waiting = sa.select(ToolCall).where(ToolCall.status == CallStatus.AWAITING_APPROVAL)
         return list(self._session.scalars(waiting.join(Loop).where(family).order_by(ToolCall.id)))
 

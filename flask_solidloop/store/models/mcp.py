@@ -24,7 +24,7 @@ class McpSession(Base):
     loop_id: Mapped[int] = owner("loops")
     name: Mapped[str]
     transport: Mapped[str]
-    era: Mapped[str]
+    _era: Mapped[str] = mapped_column("era")
     protocol_version: Mapped[str]
     session_id: Mapped[str | None]
     server_info: Mapped[dict[str, Any] | None] = mapped_column(JSON)

@@ -58,9 +58,9 @@ class Message(Base, Metered):
     """A summary that stands, in prompts, for the messages that were compacted."""
     text: Mapped[str] = mapped_column(server_default="")
     """The text of `content`, without images and documents."""
-    parts: Mapped[list[Any] | None] = mapped_column(JSON)
+    _parts: Mapped[list[Any] | None] = mapped_column("parts", JSON)
     reasoning: Mapped[str] = mapped_column(server_default="")
-    native: Mapped[dict[str, Any] | None] = mapped_column(JSON, deferred=True)
+    _native: Mapped[dict[str, Any] | None] = mapped_column("native", JSON, deferred=True)
     model: Mapped[str | None]
     ttft: Mapped[float | None]
     tps: Mapped[float | None]
@@ -78,9 +78,9 @@ class Message(Base, Metered):
     @property
     def content(self) -> Content:
         """Text, or a list of text, `Image` and `Document` parts."""
-        if self.parts is None:
+        if self._parts is None:
             return self.text
-        return attachments.load(self._session.connection(), self.loop_id, self.parts)
+        return attachments.load(self._session.connection(), self.loop_id, self._parts)
 
     def cancel(self) -> bool:
         """Withdraws a message that was sent. `False` if it has been delivered already."""

@@ -81,13 +81,13 @@ class ToolCall(Base, Work):
     finished_at: Mapped[datetime | None]
 
     # The rest is the engine's, and explained in `CallRow`.
-    sequential: Mapped[Flag]
-    in_doubt: Mapped[Flag]
-    failures: Mapped[Count]
-    reclaims: Mapped[Count]
-    not_before: Mapped[datetime | None]
-    expires_at: Mapped[datetime | None]
-    settlement: Mapped[dict[str, Any] | None] = mapped_column(JSON)
+    _sequential: Mapped[Flag] = mapped_column("sequential")
+    _in_doubt: Mapped[Flag] = mapped_column("in_doubt")
+    _failures: Mapped[Count] = mapped_column("failures")
+    _reclaims: Mapped[Count] = mapped_column("reclaims")
+    _not_before: Mapped[datetime | None] = mapped_column("not_before")
+    _expires_at: Mapped[datetime | None] = mapped_column("expires_at")
+    _settlement: Mapped[dict[str, Any] | None] = mapped_column("settlement", JSON)
 
     loop: Mapped[Loop] = relationship(viewonly=True)
     message: Mapped[Message] = relationship(viewonly=True)
