@@ -6,6 +6,7 @@ from flask import Flask
 from flask_sqlalchemy import SQLAlchemy
 
 from flask_solidloop import Agent, ConfigurationError, Loop, Provider, SolidLoop
+from flask_solidloop.store import host_session
 from flask_solidloop.store.migrations import upgrade
 from flask_solidloop.testing import run_jobs, script
 from flask_solidloop.testing.postgres import temporary_database
@@ -166,3 +167,10 @@ def test_two_extensions_share_no_agents_and_no_middleware(make_site):
     ours = site.agent()
     script(ours, "Hello.")
     assert site.run(ours).output == "Hello."
+
+
+def test_a_new_db_is_watched_though_a_freed_one_had_its_address():
+    for _ in range(300):
+        db = SQLAlchemy()
+        host_session.watch(db.session)
+        assert db.session.registry.createfunc is not db.session.session_factory

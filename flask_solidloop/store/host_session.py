@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakSet
 
 import sqlalchemy as sa
 from flask import g
@@ -13,10 +14,14 @@ from flask_solidloop.store.models import Base
 
 _CONNECTIONS, _ON_BEGIN, _PINNED = "solidloop.connections", "solidloop.on_begin", "_solidloop_db"
 
+# Not `event.contains`, which goes by `id()`, and takes a new object for one that has been freed.
+_watched: WeakSet[scoped_session[Any]] = WeakSet()
+
 
 def watch(sessions: scoped_session[Any]) -> None:
     """Prepares `db.session` for the rest of this module."""
-    if not sa.event.contains(sessions, "after_begin", _after_begin):
+    if sessions not in _watched:
+        _watched.add(sessions)
         sa.event.listen(sessions, "after_begin", _after_begin)
         create = sessions.registry.createfunc
         sessions.registry.createfunc = lambda: g.get(_PINNED, {}).get(sessions) or create()
