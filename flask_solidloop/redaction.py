@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 MASK = "[redacted]"
 
@@ -33,6 +34,17 @@ def credentials_in(value: object, *, is_one: bool = False) -> Iterator[str]:
         yield value
 
 
+def _escapings(secret: str) -> Iterator[str]:
+    """As it is, and as it stands in JSON or in an address."""
+    yield secret
+    for is_ascii in True, False:
+        in_json = json.dumps(secret, ensure_ascii=is_ascii)[1:-1]
+        # Some writers escape the slashes that a base64 key may have.
+        yield from (in_json, in_json.replace("/", r"\/"))
+    for safe in "", "/":
+        yield quote(secret, safe, errors="replace")
+
+
 class Redactor:
     """Masks the credentials of one request, wherever they turn up: servers echo them in errors."""
 
@@ -42,11 +54,8 @@ class Redactor:
         found = [value for name, value in [*headers.items(), *pairs] if _CREDENTIAL.search(name)]
         found += filter(None, [address.password or address.username, *secrets])
         spellings = {s for value in found for s in (value, unquote(value), *value.split()[-1:])}
-        # Some JSON writers escape the slashes that a base64 key may have.
-        spellings |= {s.replace("/", r"\/") for s in spellings}
-        self._secrets = sorted(
-            (s for s in spellings if len(s) >= _SHORTEST_SECRET), key=len, reverse=True
-        )
+        masked = {each for s in spellings if len(s) >= _SHORTEST_SECRET for each in _escapings(s)}
+        self._secrets = sorted(masked, key=len, reverse=True)
 
     def text(self, text: str) -> str:
         for secret in self._secrets:

@@ -1,8 +1,10 @@
 """Where a key goes, and where it never does."""
 
 import base64
+import json
 import logging
 import traceback
+from urllib.parse import quote
 
 import httpx
 import pytest
@@ -79,6 +81,18 @@ def test_no_key_is_in_any_table_log_line_error_or_repr(site, gateway, caplog, di
     events = "".join(event.request + event.response for event in loop.events)
     for place in stored, events, caplog.text, *reprs:
         assert not [telltale for telltale in TELLTALES if telltale in place]
+
+
+@pytest.mark.parametrize("start", ['a"b', "a\\b", "ä/b", "a+b/c="])
+def test_a_secret_is_masked_as_json_and_addresses_spell_it(site, gateway, start):
+    secret = f"{start}-0123456789"
+    provider = gateway.provider("openai", params={"password": secret})
+    echo = json.dumps({"error": f"{secret} ?x={quote(secret, safe='')} ?y={quote(secret)}"})
+    gateway.says(httpx.Response(401, content=echo))
+    loop = site.run(site.agent(provider=provider))
+
+    assert loop.error.count("[redacted]") == 3
+    assert TELLTALES[0] not in "".join(event.request + event.response for event in loop.events)
 
 
 def test_no_key_is_in_a_traceback(gateway):
