@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import re
 from typing import Any
 from urllib.parse import unquote
 
@@ -16,6 +17,7 @@ from flask_solidloop.llm.dialect import JSON, Target
 from flask_solidloop.llm.provider import Provider
 
 _CONNECT_SECONDS = 10
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 # Uncompressed, so that a stream is not held back and its size is what it seems.
 _HEADERS = {
     "content-type": "application/json",
@@ -37,6 +39,10 @@ def http_request(provider: Provider, request: ModelRequest, key: str | None) -> 
         login = unquote(f"{address.username}:{address.password or ''}")
         headers["authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
     for name, value in (*dialect.headers(target, key).items(), *request.headers.items()):
+        name = str(name).strip()
+        if not _HEADER_NAME.fullmatch(name):
+            # It is left out, since it may be a whole line with a key in it.
+            raise ConfigurationError("A key of headers= is no header's name, such as 'x-team'.")
         if not (isinstance(value, str) and value.isascii() and value.strip().isprintable()):
             raise ConfigurationError(f"The header {name!r} must be one line of ASCII text.")
         headers[name.lower()] = value.strip()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
@@ -12,6 +14,7 @@ from urllib.parse import SplitResult, urlsplit
 import httpx
 
 from flask_solidloop.errors import ConfigurationError, did_you_mean
+from flask_solidloop.limits import in_seconds
 from flask_solidloop.llm.chat import Usage
 from flask_solidloop.llm.dialect import Dialect
 from flask_solidloop.llm.dialects import DIALECTS
@@ -35,24 +38,33 @@ class Provider:
         stream: bool = True,
         params: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
-        read_timeout: float | None = 600,
+        read_timeout: float | timedelta | None = 600,
         price: Price | None = None,
         context_window: int | None = None,
         transport: httpx.BaseTransport | None = None,
     ) -> None:
         if not isinstance(model, str) or not model.strip():
             raise ConfigurationError(f"Provider needs a model's name, not {model!r}.")
-        if not isinstance(price, Price | None):
-            raise ConfigurationError("price= takes Price(input=..., output=...).")
-        for name, number in ("read_timeout", read_timeout), ("context_window", context_window):
-            if number is not None and not (isinstance(number, int | float) and number > 0):
-                raise ConfigurationError(f"{name}= takes a number above 0, not {number!r}.")
+        for name, value, kind, wanted in (
+            ("stream", stream, bool, "True or False"),
+            ("params", params, Mapping | None, "a dict"),
+            ("headers", headers, Mapping | None, "a dict"),
+            ("price", price, Price | None, "Price(input=..., output=...)"),
+            ("transport", transport, httpx.BaseTransport | None, "an httpx.BaseTransport"),
+        ):
+            if not isinstance(value, kind):
+                raise ConfigurationError(f"{name}= takes {wanted}, not {type(value).__name__}.")
+        seconds: float | None = in_seconds(read_timeout)
+        for name, number in ("read_timeout", seconds), ("context_window", context_window):
+            is_number = isinstance(number, int | float) and not isinstance(number, bool)
+            if number is not None and not (is_number and 0 < number < math.inf):
+                raise ConfigurationError(f"{name}= takes a number above 0 or None, not {number!r}.")
         self.model = model.strip()
         self.dialect = _dialect(dialect)
         self.stream = stream
         self.params = dict(params or {})
         self.headers = dict(headers or {})
-        self.read_timeout = read_timeout
+        self.read_timeout = seconds
         self.price = price
         self.context_window = context_window
         self.transport = transport

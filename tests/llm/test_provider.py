@@ -1,7 +1,9 @@
 """Addresses, params, prices, and the ways in which a turn can end."""
 
+from datetime import timedelta
 from decimal import Decimal
 
+import httpx
 import pytest
 
 from flask_solidloop import ConfigurationError, Fault, Finish, Price, Provider, Reply, Usage
@@ -63,12 +65,25 @@ def test_params_join_ours_and_none_removes_one():
         ({"dialect": "antropic"}, "Did you mean 'anthropic'"),
         ({"price": 2.5}, "takes Price"),
         ({"read_timeout": "60"}, "takes a number above 0"),
+        ({"read_timeout": float("inf")}, "or None"),
+        ({"context_window": True}, "takes a number above 0"),
+        ({"stream": "false"}, "takes True or False"),
+        ({"params": '{"seed": 1}'}, "takes a dict"),
+        ({"headers": "x-team: a"}, "takes a dict"),
+        ({"headers": {"x-équipe": "a"}}, "no header's name"),
+        ({"transport": httpx.AsyncBaseTransport()}, "takes an httpx.BaseTransport"),
         ({"params": {"seed": object()}}, "params must be JSON"),
     ],
 )
 def test_a_mistake_is_named(options, words):
     with pytest.raises(ConfigurationError, match=words):
         sent(Provider("m", **options))
+
+
+def test_a_timedelta_and_a_padded_header_are_taken():
+    provider = Provider("m", read_timeout=timedelta(minutes=2), headers={" X-Team ": " a "})
+    request = http_sent(provider)
+    assert (request.extensions["timeout"]["read"], request.headers["x-team"]) == (120, "a")
 
 
 @each_dialect
