@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import mimetypes
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,11 +13,21 @@ from typing import Any, TypeAlias
 
 MAX_ATTACHMENT_BYTES = 32 * 2**20
 
-# Python's own table, which is the same on every machine.
-_ENDINGS = mimetypes.MimeTypes().types_map[True] | {
+# Not `mimetypes`, whose answers differ between machines and between versions of Python.
+_ENDINGS = {
+    ".pdf": "application/pdf",
+    ".txt": "text/plain",
+    ".csv": "text/csv",
     ".md": "text/markdown",
-    **dict.fromkeys([".yaml", ".yml"], "application/yaml"),
+    ".html": "text/html",
+    ".json": "application/json",
+    ".xml": "application/xml",
+    ".yaml": "application/yaml",
+    ".yml": "application/yaml",
 }
+# What browsers call an upload that they do not know, and on Windows a CSV file.
+_VAGUE_MEDIA = ("application/octet-stream", "application/vnd.ms-excel")
+_TEXT_MEDIA = re.compile(r"text/.*|application/(x-|.*\+)?(json|xml|yaml)")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -31,8 +40,11 @@ class Attachment:
 
     def __post_init__(self) -> None:
         kind = type(self).__name__
-        if not isinstance(self.data, bytes) or not self.data:
+        if not isinstance(self.data, bytes | bytearray | memoryview):
             raise ValueError(f"{kind} takes the file's bytes, such as path.read_bytes().")
+        object.__setattr__(self, "data", bytes(self.data))
+        if not self.data:
+            raise ValueError(f"The {kind} is empty. If its file was read before, seek(0) first.")
         if len(self.data) > MAX_ATTACHMENT_BYTES:
             raise ValueError(f"{kind} takes up to {MAX_ATTACHMENT_BYTES >> 20} MiB. Send less.")
         media_type = plain_media_type(self.media_type)
@@ -59,15 +71,28 @@ class Document(Attachment):
     """A file for the model to read: `Document(path.read_bytes(), name="invoice.pdf")`."""
 
     media_type: str = ""
-    """By default that of the name's ending, or else PDF."""
+    """By default PDF for a PDF, else that of the name's ending, else plain text."""
     name: str | None = None
 
     def __post_init__(self) -> None:
         name = self.name.name if isinstance(self.name, PurePath) else self.name
-        guess = _ENDINGS.get(PurePath(name or "").suffix.lower(), "application/pdf")
+        given = self.media_type
         object.__setattr__(self, "name", name)
-        object.__setattr__(self, "media_type", self.media_type or guess)
+        object.__setattr__(self, "media_type", given or "text/plain")
         super().__post_init__()
+        if not given or self.media_type in _VAGUE_MEDIA:
+            ending = ".pdf" if self.data.startswith(b"%PDF-") else PurePath(name or "").suffix
+            object.__setattr__(self, "media_type", _ENDINGS.get(ending.lower(), self.media_type))
+        try:
+            self._text()
+        except UnicodeDecodeError:
+            raise ValueError(
+                f"{name or 'The Document'} is not UTF-8 text. Convert it, as with "
+                "data.decode('cp1252').encode(), or if it is not text, pass its media_type."
+            ) from None
+
+    def _text(self) -> str | None:
+        return self.data.decode("utf-8-sig") if _TEXT_MEDIA.fullmatch(self.media_type) else None
 
 
 Part: TypeAlias = str | Image | Document

@@ -79,12 +79,12 @@ def test_a_timedelta_serves_wherever_seconds_do():
 
 
 def test_an_attachments_type_is_read_as_people_give_it():
-    names = "a.CSV", Path("docs/a.md"), "scan", None
+    names = "a.CSV", Path("docs/a.md"), "a.pdf", None
     assert [Document(b"x", name=name).media_type for name in names] == [
         "text/csv",
         "text/markdown",
         "application/pdf",
-        "application/pdf",
+        "text/plain",
     ]
     assert Image(b"x", "image/JPG").media_type == "image/jpeg"
     with pytest.raises(ValueError, match="not a media type"):

@@ -26,7 +26,6 @@ _REFUSES_SCHEMA = re.compile(
     r"|text\.format|json_schema|json mode|structured.output|compiled grammar|\bschema\b",
     re.I,
 )
-_TEXT_MEDIA = re.compile(r"text/.*|application/(.*\+)?(json|xml|yaml)")
 
 
 class Prompt:
@@ -149,9 +148,9 @@ def _readable(content: Content) -> list[Part]:
     """Text files go as text, which every model reads. Providers refuse blank parts."""
     parts: list[Part] = []
     for part in content:
-        if isinstance(part, Document) and _TEXT_MEDIA.fullmatch(part.media_type):
-            text = storable(part.data.decode("utf-8-sig", "replace"))
-            parts.append(f"<document name={json.dumps(part.name or '')}>\n{text}\n</document>")
+        if isinstance(part, Document) and (text := part._text()) is not None:
+            name = json.dumps(part.name or "", ensure_ascii=False)
+            parts.append(storable(f"<document name={name}>\n{text}\n</document>"))
         elif not isinstance(part, str) or part.strip():
             parts.append(part)
     return parts

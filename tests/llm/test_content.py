@@ -40,9 +40,43 @@ def test_attachments_reach_the_model_and_are_stored_once(site, scripted_agent, d
 
 @each_dialect
 def test_a_text_file_goes_as_text(dialect):
-    notes = Document("\ufeffa,b\nü,2".encode(), "text/csv; charset=utf-8", name="a.csv")
+    notes = Document("\ufeffa,b\nü,2".encode(), "text/csv; charset=utf-8", name="ä.csv")
     body = sent(Provider("m", dialect=dialect), user([notes]))
-    assert '<document name="a.csv">\na,b\nü,2\n</document>' in texts_in(body)
+    assert '<document name="ä.csv">\na,b\nü,2\n</document>' in texts_in(body)
+
+
+@pytest.mark.parametrize(
+    ("name", "given"),
+    [
+        *[(name, "") for name in ("app.log", "query.sql", "app.js", "README", None)],
+        ("a.md", "application/octet-stream"),
+        ("a.csv", "application/vnd.ms-excel"),
+        ("a.yml", "application/x-yaml"),
+    ],
+)
+def test_text_is_text_whatever_its_name_or_a_browser_calls_it(name, given):
+    [message] = sent(Provider("m"), user([Document(b"Words", given, name)]))["messages"]
+    assert "\nWords\n" in message["content"]
+
+
+@pytest.mark.parametrize("name", [None, "Invoice no. 5", "export.csv"])
+def test_a_pdf_is_known_by_its_start(name):
+    assert Document(bytearray(b"%PDF-1.7\n\xe2"), name=name).media_type == "application/pdf"
+
+
+@pytest.mark.parametrize(
+    ("data", "name", "told"),
+    [
+        ("Köln".encode("cp1252"), "a.csv", "not UTF-8"),
+        ("Bonn".encode("utf-16"), "a.txt", "not UTF-8"),
+        (b"PK\x03\x04\xff", "a.docx", "pass its media_type"),
+        (b"", "a.pdf", "is empty"),
+        ("a.pdf", None, "takes the file's bytes"),
+    ],
+)
+def test_a_file_that_the_model_would_get_garbled_is_refused(data, name, told):
+    with pytest.raises(ValueError, match=told):
+        Document(data, name=name)
 
 
 class Line(BaseModel):
