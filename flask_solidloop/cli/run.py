@@ -36,7 +36,7 @@ def run(agent: str, prompt: str, subject: str | None, reasoning: bool) -> None:
     waits for a person. Ctrl-C pauses the loop.
     """
     runtime, terminal = current_runtime(), Terminal()
-    loop = _start(runtime, agent, sys.stdin.read() if prompt == "-" else prompt, subject)
+    loop = _start(runtime, agent, _read_stdin() if prompt == "-" else prompt, subject)
     include = frozenset(["text", "status", "tools"] + ["reasoning"] * reasoning)
     viewer, solo = Viewer(loop._id, include), Solo(runtime, loop._id)
     terminal.note(f"Loop {loop._id}")
@@ -57,10 +57,17 @@ def run(agent: str, prompt: str, subject: str | None, reasoning: bool) -> None:
     sys.exit(status)
 
 
+def _read_stdin() -> str:
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise click.UsageError("The prompt on stdin is not UTF-8. Save it as that.") from None
+
+
 def _start(runtime: Runtime, name: str, prompt: str, subject: str | None) -> Loop:
     agent = find_agent(runtime, name)
     try:
-        about = typed_subjects.find(runtime.db, subject) if subject else None
+        about = typed_subjects.find(runtime.db, subject) if subject is not None else None
         loop = agent.start(prompt, subject=about)
     except ValueError as error:
         raise click.UsageError(str(error)) from None

@@ -61,7 +61,7 @@ def test_it_shows_a_run_that_a_worker_took(site, monkeypatch):
     agent = site.agent()
     site.worker()
     with script(agent, "From the worker."):
-        result = run(site, "Support", "-", input="Read\nthis.")
+        result = run(site, "Support", "-", input="\ufeffRead\nthis.")
     assert (result.exit_code, result.stdout) == (0, "From the worker.\n")
     assert newest(site).messages[0].text == "Read\nthis."
 
@@ -92,6 +92,8 @@ def test_the_subject_is_a_row(site, typed):
     [
         (["Suport", "Hi"], "Did you mean 'Support'"),
         (["Support", " "], "The message is empty"),
+        (["Support", "-"], "not UTF-8"),
+        (["Support", "Hi", "--subject="], "such as customer:42"),
         (["Support", "Hi", "--subject=42"], "such as customer:42"),
         (["Support", "Hi", "--subject=customers:1"], "Did you mean 'customer'"),
         (["Support", "Hi", "--subject=customer:x"], "has no row with the key 'x'"),
@@ -100,7 +102,7 @@ def test_the_subject_is_a_row(site, typed):
 )
 def test_mistakes_start_nothing(site, arguments, told):
     site.agent()
-    result = run(site, *arguments)
+    result = run(site, *arguments, input="Hi".encode("utf-16"))
     assert (result.exit_code, newest(site)) == (2, None)
     assert told in result.stderr
 
