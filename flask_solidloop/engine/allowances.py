@@ -44,11 +44,7 @@ def exhausted(step: TurnStep, provider: Provider) -> Exhausted | None:
         budget = _budget_of(step, owner)
         if budget is None:
             continue
-        if budget.cost is not None and not provider.is_priced:
-            raise ConfigurationError(
-                f"The budget has a cost, and no price is known for {provider.model!r}. Pass "
-                "price=Price(input=..., output=...) to its Provider."
-            )
+        require_price(budget, provider)
         for spent, allowed, unit in (
             (owner.spent_tokens, budget.tokens, "tokens"),
             (owner.spent_cost, budget.cost, "dollars"),
@@ -59,6 +55,14 @@ def exhausted(step: TurnStep, provider: Provider) -> Exhausted | None:
                 why = f"It has spent {used}. resume(budget=Budget(...)) allows more."
                 return Exhausted(owner.id, Reason.BUDGET, why)
     return None
+
+
+def require_price(budget: Budget, provider: Provider) -> None:
+    if budget.cost is not None and not provider.is_priced:
+        raise ConfigurationError(
+            f"The budget has a cost, and no price is known for {provider.model!r}. Pass "
+            "price=Price(input=..., output=...) to its Provider."
+        )
 
 
 def stored(budget: Budget) -> dict[str, Any]:

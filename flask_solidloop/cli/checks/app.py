@@ -8,6 +8,7 @@ from flask_solidloop.admin.access import DOOR
 from flask_solidloop.agent import NoLoop
 from flask_solidloop.cli.checks.finding import Finding, counted, fault, looking, ok, warning
 from flask_solidloop.engine.agent_settings import SETTINGS, servers_of, setting
+from flask_solidloop.engine.allowances import require_price
 from flask_solidloop.engine.runtime import AnyAgent, Runtime
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.store import health
@@ -68,11 +69,8 @@ def _examine(agent: AnyAgent) -> str:
     providers, budget = [*own, *values.get("fallbacks", ())], values.get("budget")
     for provider in providers:
         provider.check()
-        if budget and budget.cost is not None and not provider.is_priced:
-            raise ConfigurationError(
-                f"Its budget has a cost, and no price is known for {provider.model!r}. Pass "
-                "price=Price(input=..., output=...) to its Provider."
-            )
+        if budget:
+            require_price(budget, provider)
     said = [", then ".join(provider.model for provider in providers) + "."] if own else []
     if unread := [name for name in _SETTINGS if name not in values]:
         said.append(f"Not checked, for want of a loop: {', '.join(unread)}.")
