@@ -110,7 +110,7 @@ class LocalPostgres:
     def _prepare(self) -> None:
         marker = self._data / "PG_VERSION"
         version = int(marker.read_text()) if marker.exists() else None
-        self._binaries = self._chosen or find_binaries(version)
+        self._binaries = (self._chosen or find_binaries(version)).absolute()
         if version is None:
             self._data.mkdir(parents=True, exist_ok=True)
             if any(self._data.iterdir()):

@@ -112,10 +112,8 @@ def _anthropic(reply: Reply, usage: Usage, model: str | None) -> tuple[JSON, lis
 def _gemini(reply: Reply, usage: Usage, model: str | None) -> tuple[JSON, list[JSON]]:
     parts: list[JSON] = [{"text": word, "thought": True} for word in _words(reply.reasoning)]
     answer: list[JSON] = [
-        *(
-            {"functionCall": {"id": c.id, "name": c.name, "args": _parsed(c.arguments)}}
-            for c in reply.tool_calls
-        ),
+        {"functionCall": {"id": c.id, "name": c.name, "args": _parsed(c.arguments)}}
+        for c in reply.tool_calls
     ]
     texts: list[JSON] = [{"text": word} for word in _words(reply.content)]
     if reply.reasoning and (answer or texts):

@@ -54,7 +54,8 @@ def test_the_bundled_server_keeps_data_in_a_private_path_with_a_space(tmp_path, 
     tmp_path.chmod(0o700)
     monkeypatch.delenv("POSTGRES_BIN", raising=False)
     data = tmp_path / "my data"
-    with LocalPostgres(data, fsync=False, binaries=bundled_binaries()[0]) as first:
+    monkeypatch.chdir(bundled_binaries()[0].parent)
+    with LocalPostgres(data, fsync=False, binaries="bin") as first:
         sql(first.url, "CREATE TABLE kept AS SELECT version()")
         with pytest.raises(ConfigurationError, match="lock file"), LocalPostgres(data):
             pass
