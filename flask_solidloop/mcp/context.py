@@ -20,6 +20,8 @@ class CallContext:
     """The caller's MCP session, if it has one: see `Toolset.on_initialize`."""
 
     _in_loop: ClassVar[bool] = False
+    _guarded: object = None
+    """The toolset whose approval rules the loop applies. It cannot see those of one behind it."""
     _failure: BaseException | None = None
     """What the tool raised. Whoever holds the transaction reads it, and rolls back."""
 

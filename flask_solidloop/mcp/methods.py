@@ -90,7 +90,14 @@ def modern_result(toolset: BaseToolset, method: str, result: Json) -> Json:
 
 def open_tool(toolset: BaseToolset, name: str, ctx: CallContext) -> Tool | None:
     tool = toolset.find_tool(name, ctx)
-    return tool if tool is not None and tool._is_open_to(ctx) else None
+    return tool if tool is not None and _is_open(tool, toolset, ctx) else None
+
+
+def _is_open(tool: Tool, toolset: BaseToolset, ctx: CallContext) -> bool:
+    """Outside a loop there is nobody to ask for approval, and nowhere to wait."""
+    if tool.requires_approval:
+        return ctx._in_loop and ctx._guarded is toolset
+    return ctx._in_loop or not tool.needs_loop
 
 
 def _introduction(toolset: BaseToolset) -> Json:
@@ -111,7 +118,8 @@ def _discover(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:
 
 
 def _list_tools(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:
-    return {"tools": [t._listing for t in toolset.available_tools(ctx) if t._is_open_to(ctx)]}
+    tools = toolset.available_tools(ctx)
+    return {"tools": [tool._listing for tool in tools if _is_open(tool, toolset, ctx)]}
 
 
 def _call_tool(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:

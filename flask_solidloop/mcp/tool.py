@@ -84,10 +84,6 @@ class Tool:
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
 
-    def _is_open_to(self, ctx: CallContext) -> bool:
-        """Outside a loop there is nobody to ask for approval, and nowhere to wait."""
-        return ctx._in_loop or not (self.requires_approval or self.needs_loop)
-
     def _validate(self, arguments: Any) -> Json:
         if self._schema_given:
             check_arguments(self.input_schema, arguments)

@@ -77,7 +77,7 @@ class DirectChannel(Channel):
 
     def send(self, exchange: Exchange) -> Any:
         transport, message, ctx = self._transport, exchange.message, self._ctx
-        ctx.session_id, ctx._failure = exchange.session_id, None
+        ctx.session_id, ctx._guarded, ctx._failure = exchange.session_id, transport, None
         try:
             reply = transport.deliver(message, ctx)
         except Exception as error:

@@ -202,6 +202,21 @@ def test_your_own_transport_says_whether_a_call_had_no_effect(site, fault, statu
     assert loop.tool_calls[0].status == status
 
 
+@pytest.mark.parametrize("kind", [object, Toolset])
+def test_a_toolset_behind_another_deliver_withholds_what_needs_approval(site, kind):
+    class Relay(kind):
+        def deliver(self, message, ctx):
+            return site.tools.deliver(message, ctx)
+
+    site.tools.tool(lambda: site.note("Paid."), name="pay", requires_approval=True)
+    site.tools.tool(lambda: "Booked.", name="book", needs_loop=True)
+    agent = site.agent(mcps=[McpServer("far", Relay() if kind is object else Relay("relay"))])
+    model = script(agent, [call("pay"), call("book")], "Done.")
+    loop = site.run(agent)
+    assert (site.notes(), offered(model.requests[0])) == ([], ["book"])
+    assert [made.status for made in loop.tool_calls] == ["failed", "completed"]
+
+
 def test_a_token_that_cannot_be_had_yet_delays_the_call(site, peer):
     tokens = ["listing", None, "calling"]
 
