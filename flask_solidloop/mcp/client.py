@@ -18,8 +18,6 @@ from flask_solidloop.mcp.servers import McpServer
 from flask_solidloop.mcp.transport import SessionState
 from flask_solidloop.redaction import WireRecord
 
-__all__ = ["Client", "SessionState"]
-
 logger = logging.getLogger("flask_solidloop")
 
 MOST_PAGES = 1000
@@ -75,7 +73,7 @@ class Client:
         return self._complete("prompts/get", {"name": name, "arguments": texts})
 
     def list_resources(self) -> list[Json]:
-        return self._list("resources")
+        return self._list("resources", key="uri")
 
     def read_resource(self, uri: str) -> Json:
         return self._complete("resources/read", {"uri": uri})
@@ -89,8 +87,8 @@ class Client:
             self.state = connection.state
             connection.close()
 
-    def _list(self, kind: str) -> list[Json]:
-        entries: list[Json] = []
+    def _list(self, kind: str, key: str = "name") -> list[Json]:
+        entries: dict[str, Json] = {}
         cursors: list[str] = []
         with self._connection() as connection:
             while len(cursors) < MOST_PAGES:
@@ -104,9 +102,11 @@ class Client:
                         raise
                     return []
                 listed, cursor = page.get(kind), page.get("nextCursor")
-                entries += filter(_is_named, listed if isinstance(listed, list) else [])
+                for entry in listed if isinstance(listed, list) else []:
+                    if _has_texts(entry, "name", key):
+                        entries[entry[key]] = entry
                 if not isinstance(cursor, str) or cursor in cursors:
-                    return list({e.get("uri", e["name"]): e for e in entries}.values())
+                    return list(entries.values())
                 cursors.append(cursor)
         raise McpError(f"{self.server.name!r} lists {kind} on more than {MOST_PAGES} pages.")
 
@@ -131,9 +131,5 @@ class Client:
         raise McpError(f"{self.server.name!r} asks for sampling or roots, which we do not offer.")
 
 
-def _is_named(entry: object) -> bool:
-    return (
-        isinstance(entry, dict)
-        and isinstance(entry.get("name"), str)
-        and isinstance(entry.get("uri", ""), str)
-    )
+def _has_texts(entry: object, *keys: str) -> bool:
+    return isinstance(entry, dict) and all(isinstance(entry.get(key), str) for key in keys)

@@ -39,7 +39,6 @@ from flask_solidloop.redaction import credentials_in
 __all__ = [
     "HttpServer",
     "McpServer",
-    "OfferedTool",
     "Policy",
     "StdioServer",
     "Transport",

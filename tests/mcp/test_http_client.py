@@ -186,6 +186,14 @@ def test_pages_are_followed_until_a_cursor_repeats(peer):
     assert [m["params"].get("cursor") for m in peer.got("tools/list")] == [None, "", "2"]
 
 
+def test_only_resources_are_told_apart_by_their_uri(peer):
+    peer.tools = [tool("a", uri="docs://tools"), tool("b", uri="docs://tools"), tool("c", uri=None)]
+    files = [{"name": "README", "uri": uri} for uri in ("a:1", "a:2")]
+    peer.will("resources/list", {"resources": [*files, {"name": "nowhere"}]})
+    client = client_of(peer.url)
+    assert (client.list_tools(), client.list_resources()) == (peer.tools, files)
+
+
 def test_content_that_a_model_cannot_read_is_named():
     blocks = [
         {"type": "image", "data": "cG5n", "mimeType": "image/PNG"},
