@@ -43,9 +43,10 @@ def admit() -> ResponseReturnValue | None:
         if htmx:  # The whole page has to go to the host's login, not a part of it.
             return "", 403, {"HX-Refresh": "true"}
         return visitor or (render("refused.html", is_set_up=door.auth is not None), 403)
-    if request.method not in ("GET", "HEAD") and not is_from_own_page():
-        abort(403, "That request did not come from the admin's own pages.")
     g.solidloop_visitor = visitor
+    if request.method not in ("GET", "HEAD") and not is_from_own_page():
+        advice = "If it did, have your proxy pass the Host header on."
+        abort(403, f"That request did not come from the admin's own pages. {advice}")
     if request.endpoint != "solidloop.static":
         runtime = current_runtime()
         runtime.require_schema(runtime.db.session.connection())

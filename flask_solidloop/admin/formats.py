@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
@@ -59,18 +60,21 @@ def words(name: object) -> str:
 
 
 def pretty(value: Any) -> str:
-    """Indented JSON. Text that is not JSON stays as it is."""
-    try:
-        parsed = from_json(value, allow_inf_nan=False) if isinstance(value, str) else value
-    except ValueError:
-        return str(value)
-    return _NOT_ASCII.sub(_spelled_out, json.dumps(parsed, indent=2, ensure_ascii=False))
+    """Indents a JSON object or array. Other text is not parsed, or "1.10" would become 1.1."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError):
+            value = from_json(value.encode(), allow_inf_nan=False)
+    text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+    return _NOT_ASCII.sub(_spelled_out, text)
 
 
 def _spelled_out(found: re.Match[str]) -> str:
     """Whoever approves a call must see the marks that are invisible or that reorder text."""
-    is_unseen = unicodedata.category(found[0]).startswith("C")
-    return json.dumps(found[0])[1:-1] if is_unseen else found[0]
+    mark = found[0]
+    is_unseen = unicodedata.category(mark)[0] == "C" or "VARIATION SEL" in unicodedata.name(
+        mark, ""
+    )
+    return json.dumps(mark)[1:-1] if is_unseen else mark
 
 
 FILTERS = {each.__name__: each for each in (number, money, span, size, moment, words, pretty)}

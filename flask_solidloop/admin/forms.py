@@ -17,6 +17,9 @@ from flask_solidloop.mcp.protocol import Json, member
 
 MOST_FIELDS = 100
 
+# A browser sends a number as it was typed: `.5`, `007`, `1e6`.
+_NUMBER = re.compile(r"-?(\d{1,30}(\.\d{0,30})?|\.\d{1,30})(e[-+]?\d{1,2})?", re.ASCII | re.I)
+
 
 def typed(name: str) -> str:
     """A browser sends each line break as CR LF."""
@@ -51,6 +54,8 @@ def budget() -> Budget | None:
     if "tokens" not in request.form:
         return None
     tokens, cost, seconds = map(_amount, ("tokens", "cost", "seconds"))
+    if tokens and (tokens != int(tokens) or str(tokens).endswith(".000")):
+        abort(400, "The budget's tokens must be a whole number with no separator, such as 20000.")
     return Budget(
         tokens=None if tokens is None else int(tokens),
         cost=cost,
@@ -61,7 +66,7 @@ def budget() -> Budget | None:
 def _amount(name: str) -> Decimal | None:
     if not (text := typed(name).strip()):
         return None
-    if not re.fullmatch(r"[0-9]{1,15}(\.[0-9]{0,9})?|\.[0-9]{1,9}", text):
+    if not _NUMBER.fullmatch(text) or text.startswith("-"):
         abort(400, f"The budget's {name} must be a plain number such as 1500 or 2.5, or empty.")
     return Decimal(text)
 
@@ -83,6 +88,9 @@ def fields_of(schema: Json) -> list[Field]:
     for name in list(member(schema, "properties"))[:MOST_FIELDS]:
         own = member(schema["properties"], name)
         inner = _sole_option(own)
+        inner = (
+            member(schema.get("$defs"), str(inner.get("$ref")).removeprefix("#/$defs/")) or inner
+        )
         kind = inner.get("type")
         kind = kind if isinstance(kind, str) else "JSON"
         listed = [True, False] if kind == "boolean" else inner.get("enum")
@@ -99,11 +107,14 @@ def arguments_for(schema: Json) -> Json:
     """An optional field that is left empty is left out. The server checks the rest."""
     if whole := typed("json").strip():
         return json_object(whole, "The arguments")
-    arguments = {}
+    arguments: Json = {}
     for field in fields_of(schema):
         text = typed(f"field.{field.name}")
         if field.kind == "string" and (text or field.is_required):
             arguments[field.name] = text
+        elif field.kind in ("integer", "number") and _NUMBER.fullmatch(text):
+            number = Decimal(text)
+            arguments[field.name] = int(number) if number == int(number) else float(number)
         elif text.strip():
             arguments[field.name] = json_value(text, field.name)
     return arguments

@@ -7,6 +7,8 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
+_DEEPEST = 20
+
 
 class _Parser(MarkdownIt):
     def validateLink(self, url: str) -> bool:
@@ -32,7 +34,8 @@ def _cell(renderer: Any, tokens: Sequence[Token], index: int, *rest: Any) -> Any
     return renderer.renderToken(tokens, index, *rest)
 
 
-_parser = _Parser("js-default", {"html": False, "breaks": True, "maxNesting": 20})
+_parser = _Parser("js-default", {"html": False, "breaks": True, "maxNesting": _DEEPEST})
+_parser.disable("reference")  # A link's definition would not be shown.
 for _name, _rule in {
     "image": _image,
     "link_open": _link,
@@ -43,4 +46,7 @@ for _name, _rule in {
 
 
 def markdown(text: str) -> Markup:
-    return Markup(_parser.render(text))
+    tokens = _parser.parse(text)
+    if any(token.level >= _DEEPEST - 1 for token in tokens):  # The parser has dropped the rest.
+        return Markup('<div class="plain">{}</div>').format(text)
+    return Markup(_parser.renderer.render(tokens, _parser.options, {}))

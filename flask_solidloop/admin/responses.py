@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from flask_solidloop.admin import formats
 from flask_solidloop.admin.markdown import markdown
+from flask_solidloop.content import storable
 from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.store.models import Base
 
@@ -47,7 +48,8 @@ def gone(model: type[Base], row_id: int) -> Any:
 
 
 def render(template: str, **values: Any) -> str:
-    return _templates.get_template(template).render(values)
+    """An MCP server's answer has not been through the database, and may not be valid Unicode."""
+    return storable(_templates.get_template(template).render(values))
 
 
 def problem(text: str, status: int) -> ResponseReturnValue:

@@ -90,6 +90,8 @@ def test_a_post_must_come_from_the_admins_own_pages(site, admin, has_flask_wtf):
     for path in (path for method, path in routes(site.app, loop.id) if method == "POST"):
         assert {admin.post(path, headers=headers).status_code for headers in foreign} == {403}
     assert (loop.status, loop.frozen) == ("queued", False)
+    proxied = admin.post(f"/solidloop/loops/{loop.id}/pause", headers=HTMX | foreign[3])
+    assert (proxied.mimetype, "Host header" in proxied.text) == ("text/plain", True)
 
     assert admin.post(f"/solidloop/loops/{loop.id}/pause", headers=OWN).status_code == 303
     assert loop.status == "paused"

@@ -74,9 +74,9 @@ def test_resume_with_a_larger_budget(site, admin):
     agent = site.agent(budget=Budget(tokens=1))
     script(agent, call("look"), "Done.")
     loop = site.run(agent)
-    for bad in "-1", "NaN", "1e999", "ten":
+    for bad in "-1", "NaN", "1e999", "ten", "1.500":
         assert admin.problem(f"/loops/{loop.id}/resume", tokens=bad)[0] == 400
-    admin.act(f"/loops/{loop.id}/resume", tokens=" 5000 ", cost="", seconds=".5")
+    admin.act(f"/loops/{loop.id}/resume", tokens=" 5e3 ", cost="", seconds=".5")
     assert "of 5,000 tokens" in admin.page(f"/loops/{loop.id}").text
     assert loop.status == "queued"
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from flask_solidloop import Call, Event, Image, bearer_token
-from flask_solidloop.admin import curl
+from flask_solidloop.admin import curl, formats, selects
 from flask_solidloop.admin.markdown import markdown
 from flask_solidloop.store.states import EventKind
 from flask_solidloop.testing import call, script
@@ -67,6 +67,18 @@ def test_markdown_makes_no_image_and_no_link_that_runs(text):
     assert {tag for tag, _ in Page(markdown(text)).elements} == {"p"}
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[source]: https://example.com/track 'Kept'",
+        "".join(f"{'  ' * depth}- item\n" for depth in range(12)) + "\nKept",
+        "> " * 30 + "Kept",
+    ],
+)
+def test_markdown_drops_no_passage(text):
+    assert "Kept" in Page(markdown(text)).text
+
+
 def test_an_attachment_is_shown_only_if_it_cannot_run(site, admin):
     drawing, photo = Image(b"<svg onload='x'/>", "image/svg+xml"), Image(b"\x89PNG", "image/png")
     path = f"/solidloop/messages/{site.start(site.agent(), [drawing, photo]).messages[0].id}"
@@ -76,12 +88,19 @@ def test_an_attachment_is_shown_only_if_it_cannot_run(site, admin):
     assert (second.mimetype, third.status_code) == ("image/png", 404)
 
 
-def test_an_approver_sees_marks_that_hide_or_reorder_text(site, admin):
-    site.tools.tool(lambda to: "Paid.", name="pay", requires_approval=True)
+@pytest.mark.parametrize("length", [0, selects.EXCERPT])
+def test_an_approver_sees_marks_that_hide_or_reorder_text(site, admin, length):
+    site.tools.tool(lambda to, note: "Paid.", name="pay", requires_approval=True)
     agent = site.agent()
-    script(agent, call("pay", to="Zoë\u202e\u200b\U000e0041"))
-    site.run(agent)
-    assert r'"Zoë\u202e\u200b\udb40\udc41"' in admin.page("/approvals").text
+    arguments = {"to": "Zoë\u202e\u200b\U000e0041\U000e0100", "note": "x" * length}
+    script(agent, Call("", "pay", json.dumps(arguments, ensure_ascii=False)))
+    for path in f"/loops/{site.run(agent).id}", "/approvals":
+        assert r'"Zoë\u202e\u200b\udb40\udc41\udb40\udd00"' in admin.page(path).text
+
+
+@pytest.mark.parametrize("text", ["1.10", "12e345", "[1] A note"])
+def test_a_result_that_only_looks_like_json_is_shown_as_it_is(text):
+    assert formats.pretty(text) == text
 
 
 def test_characters_that_no_database_or_page_can_hold_break_no_page(site, admin):

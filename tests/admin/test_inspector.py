@@ -1,4 +1,5 @@
 import sys
+from enum import StrEnum
 from threading import Thread
 from typing import Literal
 
@@ -17,14 +18,14 @@ from flask_solidloop.testing import script
 from tests.admin.scene import KEY
 from tests.admin.visitor import STAFF, Page
 
-# A server on stdio that has no prompts, and a malformed schema.
+# A server on stdio that has no prompts, a malformed schema, and text that it cut within a pair.
 PIPED = """
 import json, sys
 results = {
     "initialize": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}, "resources": {}}},
     "tools/list": {"tools": [{"name": "ping", "inputSchema": {"properties": []}}]},
-    "tools/call": {"content": [{"type": "text", "text": "Pong."}]},
-    "resources/list": {"resources": [{"uri": "shop://policy", "name": "policy"}]},
+    "tools/call": {"content": [{"type": "text", "text": "Pong.\\ud83d"}]},
+    "resources/list": {"resources": [{"uri": "shop://policy", "name": "policy\\ud83d"}]},
     "resources/read": {"contents": [{"uri": "shop://policy", "text": "Thirty days."}]},
 }
 for request in map(json.loads, sys.stdin):
@@ -109,3 +110,17 @@ def test_a_form_gives_a_tool_typed_arguments_and_the_loops_principal(site, admin
     assert (status, text.startswith("bags must be JSON")) == (400, True)
     assert site.notes() == ["Customer 1: 1 '' None False ()", "Customer 1: 2 '007' fish True (1,)"]
     assert ask("prompts", name="style", **{"field.tone": "brief"}).startswith("ok Be brief.")
+
+
+def test_a_form_takes_an_enum_and_numbers_as_a_browser_sends_them(site, admin, inspect):
+    Size = StrEnum("Size", ["small", "large"])
+
+    @site.tools.tool
+    def pack(size: Size, spare: Size | None, kilos: float, count: int):
+        return f"{size} {spare} {kilos} {count}"
+
+    loop, ask = inspect(site.tools)
+    assert "large" in admin.page(f"/servers/{loop.mcp_sessions[0].id}").values("value")
+    typed = {"size": "large", "spare": "small", "kilos": ".5", "count": "007"}
+    answer = ask("tools", name="pack", **{f"field.{name}": text for name, text in typed.items()})
+    assert answer.startswith("ok large small 0.5 7")

@@ -78,7 +78,7 @@ def test_filters(site, admin):
     assert found("loops", agent="Digest") == [scene.paused.id]
     assert found("loops", agent="Digest", status="failed") == []
     assert found("loops", parent=f"#{completed.id}") == [child.id]
-    for subject in "customer:1", "Customer 1", "1":
+    for subject in "customer:1", "Customer 1", "customer#1", "1", "#1":
         assert found("loops", subject=subject) == found("loops")
     assert found("loops", subject="customer:2") == found("loops", search="%") == []
     for text in "GRINDER photo", "enough", "ticket-7":

@@ -1,5 +1,6 @@
 """The lists, each with its filters."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -105,8 +106,8 @@ def _loop_matches(text: str) -> Condition:
 
 
 def _is_about(text: str) -> Condition:
-    if len(text.replace(":", " ").split()) == 1:
-        return loop.subject_id == text
+    if bare_key := re.fullmatch(r"#?([^\s:#]+)", text):
+        return loop.subject_id == bare_key[1]
     table, key = typed_subjects.split(current_runtime().db, text)
     return (loop.subject_type == table) & (loop.subject_id == key)
 
