@@ -81,7 +81,7 @@ def test_filters(site, admin):
     for subject in "customer:1", "Customer 1", "customer#1", "1", "#1":
         assert found("loops", subject=subject) == found("loops")
     assert found("loops", subject="customer:2") == found("loops", search="%") == []
-    for text in "GRINDER photo", "enough", "ticket-7":
+    for text in "GRINDER photo", "enough", '"my grinder"', "\u201cmy grinder\u201d", "ticket-7":
         assert found("loops", search=text) == [completed.id]
     assert found("loops", search=f"#{waiting.id}") == [waiting.id]
 

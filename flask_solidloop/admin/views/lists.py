@@ -94,8 +94,9 @@ def clients() -> str:
 
 
 def _has(column: Any, text: str) -> Condition:
-    """All of its words, in any order and case."""
-    return sa.and_(*(column.icontains(word, autoescape=True) for word in text.split()[:10]))
+    """All of its words, in any order and case. Keyboards differ in their quotation marks."""
+    words = re.findall(r"""[^\s'"\u2018-\u201f]+""", text) or [text]
+    return sa.and_(*(column.icontains(word, autoescape=True) for word in words[:10]))
 
 
 def _loop_matches(text: str) -> Condition:
