@@ -57,7 +57,7 @@ class Attachment:
         return base64.b64encode(self.data).decode()
 
     @cached_property
-    def digest(self) -> str:
+    def _digest(self) -> str:
         return hashlib.sha256(self.data).hexdigest()
 
 

@@ -117,7 +117,7 @@ def _attachment(data: str, media_type: Any, uri: str) -> Part:
         if media_type in _IMAGE_TYPES:
             return Image(base64.b64decode(data), media_type)
         if media_type == "application/pdf":
-            return Document(base64.b64decode(data), name=name or None)
+            return Document(base64.b64decode(data), media_type, name or None)
         why = "the model cannot read this type"
     except ValueError:
         why = "it is damaged or too large"

@@ -5,10 +5,11 @@ neither the host's JSON settings nor its time zone change what they write and re
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC
+from functools import cache
 from typing import Any
 
 import psycopg
@@ -26,6 +27,12 @@ class _Form:
     constants: dict[str, Any]
     dumpers: list[tuple[str, Convert]]
 
+    def filled(self, values: dict[str, Any]) -> dict[str, Any]:
+        values = self.constants | values
+        for name, dump in self.dumpers:
+            values[name] = dump(values[name])
+        return values
+
 
 class Compiled:
     """Values fill the statement's parameters, or choose the columns of an INSERT or an UPDATE."""
@@ -42,10 +49,11 @@ class Compiled:
 
     def run(self, connection: sa.Connection, values: dict[str, Any]) -> list[Any]:
         """Returns the rows, as plain sequences."""
-        form = self._forms.get(names := tuple(values)) or self._compile(names)
-        values = form.constants | values
-        for name, dump in form.dumpers:
-            values[name] = dump(values[name])
+        return self.run_each(connection, [values])
+
+    def run_each(self, connection: sa.Connection, many: Sequence[dict[str, Any]]) -> list[Any]:
+        """In one round trip. All have the same keys, and more than one cannot return rows."""
+        form = self._forms.get(names := tuple(many[0])) or self._compile(names)
         if not connection.in_transaction():
             connection.begin()
         pooled = connection.connection
@@ -53,7 +61,10 @@ class Compiled:
         try:
             # A cursor that repeats its query keeps the adapters that it has looked up.
             cursor = pooled.info.get(form) or pooled.info.setdefault(form, _cursor(driver))
-            cursor.execute(form.sql, values, prepare=True)  # Unless the host has turned that off.
+            if len(many) > 1:
+                cursor.executemany(form.sql, map(form.filled, many))
+            else:  # It is prepared, unless the host has turned that off.
+                cursor.execute(form.sql, form.filled(many[0]), prepare=True)
             rows = cursor.fetchall() if self._has_rows else []
         except psycopg.Error as error:
             if is_lost := driver.closed:
@@ -86,6 +97,27 @@ class Compiled:
         for index, load in self._loaders:
             columns[index] = columns[index] and load(columns[index])
         return columns
+
+
+def insert_row(connection: sa.Connection, table: sa.Table, values: dict[str, Any]) -> int:
+    """Returns its id."""
+    return int(_insert(table).first_value(connection, values))
+
+
+def update_row(
+    connection: sa.Connection, table: sa.Table, row_id: int, values: dict[str, Any]
+) -> None:
+    _update(table).run(connection, {"row_id": row_id, **values})
+
+
+@cache
+def _insert(table: sa.Table) -> Compiled:
+    return Compiled(table.insert().returning(table.c.id))
+
+
+@cache
+def _update(table: sa.Table) -> Compiled:
+    return Compiled(table.update().where(table.c.id == sa.bindparam("row_id")))
 
 
 def _loader(kind: sa.types.TypeEngine[Any]) -> Convert | None:

@@ -8,14 +8,13 @@ import sqlalchemy as sa
 from flask_solidloop.content import Attachment, storable
 from flask_solidloop.redaction import WireRecord
 from flask_solidloop.store import attachments, differences
-from flask_solidloop.store.compiled import Compiled
+from flask_solidloop.store.compiled import insert_row
 from flask_solidloop.store.models import Event
 from flask_solidloop.store.models.base import table_of
 from flask_solidloop.store.states import EventKind
 
 table = table_of(Event)
 
-_INSERT = Compiled(table.insert().returning(table.c.id))
 _LONGEST_LABEL = 200
 
 
@@ -61,7 +60,7 @@ def log(
         "request_change": change,
         "response_body": attachments.cut_from(record.response, stored),
     }
-    return StoredRequest(_INSERT.first_value(connection, row | links), body, weight)
+    return StoredRequest(insert_row(connection, table, row | links), body, weight)
 
 
 def read_request(connection: sa.Connection, event_id: int) -> StoredRequest | None:

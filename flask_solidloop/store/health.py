@@ -12,6 +12,8 @@ from flask_solidloop.store.models import last_reap
 from flask_solidloop.store.models.base import NOW
 from flask_solidloop.store.states import LoopStatus
 
+OLDEST_VERSION = 15
+
 _SERVER = """
     SELECT current_setting('server_version_num')::int / 10000 AS version,
            current_database() AS name,

@@ -10,7 +10,7 @@ import psycopg
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
-from flask_solidloop.store.compiled import Compiled
+from flask_solidloop.store.compiled import Compiled, update_row
 from flask_solidloop.store.models import Loop
 from flask_solidloop.store.models.base import JSONB, NOW, table_of
 from flask_solidloop.store.rows import WorkRow
@@ -116,7 +116,6 @@ _LOCK_THESE = _locking(table.c.id == sa.any_(sa.bindparam("ids", type_=table.c.a
 _CREATE = Compiled(insert(table).on_conflict_do_nothing().returning(*LoopRow.columns(), NOW))
 _CLOCK = Compiled(sa.select(NOW))
 _THIS = table.c.id == sa.bindparam("loop_id")
-_SET = Compiled(table.update().where(_THIS))
 _STANDING = Compiled(sa.select(table.c.status, table.c.waiting_for).where(_THIS))
 
 Locked = list[tuple[LoopRow, datetime]]
@@ -173,7 +172,7 @@ def system_prompt(connection: sa.Connection, loop_id: int) -> str | None:
 
 
 def set_system_prompt(connection: sa.Connection, loop_id: int, prompt: str | None) -> None:
-    _SET.run(connection, {"loop_id": loop_id, "system_prompt": prompt})
+    update_row(connection, table, loop_id, {"system_prompt": prompt})
 
 
 def standing(connection: sa.Connection, loop_id: int) -> Any:

@@ -8,7 +8,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from flask_solidloop.content import Content, storable, text_of
 from flask_solidloop.store import attachments
-from flask_solidloop.store.compiled import Compiled
+from flask_solidloop.store.compiled import Compiled, insert_row, update_row
 from flask_solidloop.store.models import Message
 from flask_solidloop.store.models.base import NOW, table_of
 from flask_solidloop.store.states import MessageStatus, Role
@@ -16,8 +16,6 @@ from flask_solidloop.store.verbs import When
 
 table = table_of(Message)
 
-_INSERT = Compiled(table.insert().returning(table.c.id))
-_UPDATE = Compiled(table.update().where(table.c.id == sa.bindparam("message_id")))
 _IS_PENDING = (table.c.loop_id == sa.bindparam("loop")) & table.c.due_at.is_not(None)
 _DUE = Compiled(
     sa.select(table.c.id, table.c.due_at).where(_IS_PENDING).order_by(table.c.due_at, table.c.id)
@@ -48,7 +46,7 @@ def append(
         "status": MessageStatus.COMPLETED,
     }
     row |= content_columns(connection, loop_id, content) | columns
-    return int(_INSERT.first_value(connection, row))
+    return insert_row(connection, table, row)
 
 
 def post(
@@ -68,11 +66,11 @@ def open_draft(connection: sa.Connection, loop_id: int, position: int) -> int:
     """Adds the hidden message that a turn writes. Only the turn's commit reveals it."""
     row = {"loop_id": loop_id, "position": position, "role": Role.ASSISTANT}
     row |= {"status": MessageStatus.STREAMING, "hidden": True}
-    return int(_INSERT.first_value(connection, row))
+    return insert_row(connection, table, row)
 
 
 def update(connection: sa.Connection, message_id: int, **values: Any) -> None:
-    _UPDATE.run(connection, {"message_id": message_id, **values})
+    update_row(connection, table, message_id, values)
 
 
 def discard(connection: sa.Connection, message_id: int) -> None:

@@ -5,13 +5,12 @@ The ORM would do the same at more than twice the cost of a step.
 
 from dataclasses import dataclass, fields
 from datetime import datetime
-from functools import cache
 from typing import Any, ClassVar, Self
 from uuid import UUID
 
 import sqlalchemy as sa
 
-from flask_solidloop.store.compiled import Compiled
+from flask_solidloop.store.compiled import insert_row, update_row
 
 
 @dataclass(eq=False)
@@ -50,21 +49,11 @@ class WorkRow:
     def save(self, connection: sa.Connection) -> dict[str, Any]:
         if changes := self.changes():
             if self.id:
-                _update(self.table).run(connection, {"row_id": self.id, **changes})
+                update_row(connection, self.table, self.id, changes)
             else:
-                self.id = changes["id"] = _insert(self.table).first_value(connection, changes)
+                self.id = changes["id"] = insert_row(connection, self.table, changes)
             self._saved |= changes
         return changes
 
     def unclaim(self) -> None:
         self.claim = self.lease_until = None
-
-
-@cache
-def _insert(table: sa.Table) -> Compiled:
-    return Compiled(table.insert().returning(table.c.id))
-
-
-@cache
-def _update(table: sa.Table) -> Compiled:
-    return Compiled(table.update().where(table.c.id == sa.bindparam("row_id")))

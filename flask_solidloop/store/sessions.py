@@ -9,7 +9,7 @@ from sqlalchemy.dialects.postgresql import insert
 from flask_solidloop.content import storable_json
 from flask_solidloop.mcp.offers import OfferedTool
 from flask_solidloop.mcp.transport import SessionState
-from flask_solidloop.store.compiled import Compiled
+from flask_solidloop.store.compiled import Compiled, update_row
 from flask_solidloop.store.models import McpSession, McpTool
 from flask_solidloop.store.models.base import table_of
 
@@ -32,7 +32,6 @@ _KEEP_ONLY = Compiled(
     )
 )
 _ADD_TOOL = Compiled(tools.insert().inline())
-_SET_STATE = Compiled(table.update().where(table.c.id == sa.bindparam("session")))
 _SESSIONS = Compiled(
     sa.select(table.c.id, table.c.name, *table.c[tuple(_STATE)]).where(
         table.c.loop_id == sa.bindparam("loop_id")
@@ -64,14 +63,13 @@ def save(
     row = {"loop_id": loop_id, "name": name, "transport": transport, **_columns(state)}
     session_id = _UPSERT.first_value(connection, row)
     _FORGET_TOOLS.run(connection, {"session": session_id})
-    rows = [_columns(tool) for tool in offered]
-    for row in rows:
-        _ADD_TOOL.run(connection, {"session_id": session_id, **row})
+    if rows := [_columns(tool) for tool in offered]:
+        _ADD_TOOL.run_each(connection, [{"session_id": session_id, **row} for row in rows])
     return SessionRow(session_id, name, state, [OfferedTool(**row) for row in rows])
 
 
 def save_state(connection: sa.Connection, session_id: int, state: SessionState) -> None:
-    _SET_STATE.run(connection, {"session": session_id, **_columns(state)})
+    update_row(connection, table, session_id, _columns(state))
 
 
 def keep_only(connection: sa.Connection, loop_id: int, names: list[str]) -> None:

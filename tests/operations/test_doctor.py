@@ -114,7 +114,7 @@ def test_a_database_that_is_unfit(site, monkeypatch):
             admin.exec_driver_sql(f"DROP DATABASE {name}_latin WITH (FORCE)")
         admin.exec_driver_sql(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
     assert_finds(bare_app(site.url), "database", "fault", "read-only", "primary")
-    monkeypatch.setattr(database, "OLDEST_VERSION", 99)
+    monkeypatch.setattr(database.health, "OLDEST_VERSION", 99)
     assert_finds(site.app, "database", "fault", "Use 99 or later")
 
 

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from flask_solidloop import Budget, Document
 from flask_solidloop.store import fleet, migrations
 from flask_solidloop.testing import LocalPostgres, run_jobs
-from flask_solidloop.testing.binaries import OLDEST_SUPPORTED, find_binaries
+from flask_solidloop.testing.binaries import OLDEST_VERSION, find_binaries
 from tests.harness.site import Site, die
 from tests.release.scene import DUMPS, PICTURE, Scene, reading, refusal
 
@@ -95,7 +95,7 @@ def plain_sql(url, binaries):
 
 
 def main():
-    binaries = find_binaries(OLDEST_SUPPORTED)
+    binaries = find_binaries(OLDEST_VERSION)
     with LocalPostgres(fsync=False, binaries=binaries) as server:
         migrations.upgrade(sa.create_engine(server.url, poolclass=sa.NullPool))
         with Site(server.url) as site:

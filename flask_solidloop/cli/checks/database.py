@@ -18,7 +18,6 @@ from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.store import health, migrations
 from flask_solidloop.store.queue import Queue
 
-OLDEST_VERSION = 15
 LISTEN_SECONDS = 2.0
 BESIDE_THE_POOL = 5
 """A worker's own connections: for leases, for live text, for LISTEN, and one for each queue."""
@@ -29,8 +28,10 @@ _DIRECT = "SOLIDLOOP_DIRECT_DATABASE_URI"
 def database(runtime: Runtime) -> Iterator[Finding]:
     with looking(runtime) as connection:
         server = health.server(connection)
-    if server.version < OLDEST_VERSION:
-        yield fault(f"This is PostgreSQL {server.version}.", f"Use {OLDEST_VERSION} or later.")
+    if server.version < health.OLDEST_VERSION:
+        yield fault(
+            f"This is PostgreSQL {server.version}.", f"Use {health.OLDEST_VERSION} or later."
+        )
     elif server.is_read_only:
         yield fault(
             f"The database {server.name} is read-only.",
