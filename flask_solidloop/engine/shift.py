@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from threading import Semaphore, Thread
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from threading import Thread
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy.orm import Session
@@ -13,6 +13,7 @@ from sqlalchemy.pool import QueuePool
 
 from flask_solidloop.engine.broadcast import Broadcast
 from flask_solidloop.engine.runtime import Runtime
+from flask_solidloop.engine.turnstile import Turnstile
 from flask_solidloop.store.host_session import connections_of
 from flask_solidloop.store.queue import Queue
 
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 
 SLICE_SECONDS = 3.0
 """How long a thread keeps to one loop while others wait for a thread."""
-LINE_SECONDS = 2.0
 HAND_BACK_SECONDS = 4
 """With the default SHUTDOWN_SECONDS, that is within the 30 s that most platforms allow."""
 
@@ -36,7 +36,7 @@ class Shift:
         """Jobs are waiting, and no thread is free."""
         self.ending = False
         pool = runtime.engine.pool
-        self._turnstile = Semaphore(max(1, pool.size() - 1) if isinstance(pool, QueuePool) else 4)
+        self._turnstile = Turnstile(max(1, pool.size() - 1) if isinstance(pool, QueuePool) else 4)
 
     @contextmanager
     def keeping(self, step: Step[Any]) -> Iterator[None]:
@@ -47,19 +47,10 @@ class Shift:
         finally:
             self.steps.discard(step)
 
-    @contextmanager
-    def in_line(self, session: Session | None = None) -> Iterator[None]:
-        """Holds commits to the connections that the pool keeps. One more costs as much as a turn.
-
-        Nobody waits here for long, since those inside may be waiting for a caller's lock.
-        """
+    def in_line(self, session: Session | None = None) -> AbstractContextManager[None]:
+        """Holds commits to the connections that the pool keeps. One more costs a turn's CPU."""
         has_connection = session is not None and bool(connections_of(session))
-        is_inside = not has_connection and self._turnstile.acquire(timeout=LINE_SECONDS)
-        try:
-            yield
-        finally:
-            if is_inside:
-                self._turnstile.release()
+        return nullcontext() if has_connection else self._turnstile.passing()
 
     def hand_back(self) -> dict[Thread, Thread]:
         """Gives up the steps in flight. For the thread of each, returns the one that commits it."""

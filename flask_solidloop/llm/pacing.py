@@ -21,20 +21,29 @@ class Pace:
 
     def __init__(self) -> None:
         self.streams: set[object] = set()
-        self._pause = self._looked_at = self._cpu_seconds = 0.0
+        self._pause = self._share = self._looked_at = self._cpu_seconds = 0.0
+
+    def share(self) -> float:
+        """How much of one core the process has used lately."""
+        self._look()
+        return self._share
 
     def pause(self) -> float:
         """The seconds between two reads of one stream."""
         if len(self.streams) <= UNPACED_STREAMS:
             return 0.0
+        self._look()
+        return self._pause
+
+    def _look(self) -> None:
         if (span := time.monotonic() - self._looked_at) > LOOK_SECONDS:
             before, self._cpu_seconds = self._cpu_seconds, time.process_time()
             self._looked_at += span
-            if self._cpu_seconds - before > BUSY_SHARE * span:
+            self._share = (self._cpu_seconds - before) / span
+            if self._share > BUSY_SHARE:
                 self._pause = min(max(2 * self._pause, SHORTEST_PAUSE), LONGEST_PAUSE)
             else:
                 self._pause *= 0.8
-        return self._pause
 
     @contextmanager
     def keeping(self, stream: Any, has_begun: Callable[[], object]) -> Iterator[None]:

@@ -11,6 +11,7 @@ from datetime import timedelta
 import psutil
 import sqlalchemy as sa
 
+from flask_solidloop import Loop
 from flask_solidloop.store.migrations import upgrade
 from flask_solidloop.testing import LocalPostgres, call
 from tests.benchmarks.usage import cpu_seconds, memory
@@ -28,8 +29,9 @@ def rule(body):
 
 
 def run_all(site, agent, content, count):
-    loops = [site.start(agent, content) for _ in range(count)]
-    return {loop.wait().status for loop in loops}
+    """It keeps ids, since each commit goes through every row that the session holds."""
+    ids = [site.start(agent, content).id for _ in range(count)]
+    return {site.db.session.get_one(Loop, each).wait().status for each in ids}
 
 
 def report_idle(waiting, **processes):
