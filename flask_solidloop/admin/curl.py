@@ -27,6 +27,8 @@ def command(event: Event, body: str) -> str | None:
     else:
         return None
     lines = [f"curl --no-buffer --globoff --url {url}"]
+    if event.method in ("GET", "DELETE"):
+        lines.append(f"--request {event.method}")
     for name, value in event.request_headers.items():
         if name.lower() not in _SET_BY_CURL and not _CONTROL.search(name + value):
             lines.append(f"--header {_header(name, value)}")

@@ -126,7 +126,11 @@ class Visit:
         replies = []
         for message in batch:
             self._entry.message, self._entry.body = message, protocol.encode(message)
-            replies.append(self._answer(message, caller, modern=False)[1])
+            try:
+                replies.append(self._answer(message, caller, modern=False)[1])
+            except McpError as error:  # Those before it have committed, and are owed their replies.
+                refused = self._refuse(error)
+                replies.append(refused.data if "id" in message else b"")
         joined = b",".join(filter(None, replies))
         return _response(200, b"[%b]" % joined) if joined else _response(202)
 

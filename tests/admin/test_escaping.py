@@ -157,3 +157,8 @@ def test_a_key_in_the_address_becomes_a_variable_and_a_control_character_is_not_
     address, body = curl.command(event, "\x1b[2J").split(" \\\n  ")
     assert address.endswith("""--url 'http://model.test/a'"'"'b?key='"$API_KEY"'&alt=sse'""")
     assert body == "--data-binary @event-7-request.json"
+
+
+def test_the_curl_command_keeps_a_method_that_is_not_post():
+    event = Event(kind="inbound", method="DELETE", request_headers={"accept": "*/*"})
+    assert "--request DELETE" in curl.command(event, "")

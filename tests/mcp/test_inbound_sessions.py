@@ -107,3 +107,21 @@ def test_only_the_version_that_has_batches_takes_one(host, version):
         assert caller.post([]).json["error"]["code"] == -32600
     else:
         assert (response.status_code, response.json["error"]["code"]) == (400, -32600)
+
+
+def test_a_catalogue_that_fails_within_a_batch_costs_only_that_reply(host):
+    class Flaky(Toolset):
+        def find_tool(self, name, ctx):
+            return {"pay": super().find_tool("pay", ctx)}[name]
+
+    flaky = Flaky("flaky")
+    flaky.tool(lambda: "Paid.", name="pay")
+    caller = host.mount(flaky)
+    caller.initialize("2025-03-26")
+    names = ["pay", "broken", "pay"]
+    calls = [protocol.request("tools/call", {"name": name}) for name in names]
+
+    replies = caller.post(calls).json
+
+    assert [reply["id"] for reply in replies] == [each["id"] for each in calls]
+    assert ["error" in reply for reply in replies] == [False, True, False]
