@@ -53,6 +53,8 @@ class Site(ExitStack):
 
         self.Customer, self.Note = Customer, Note
         self.callback(self.runtime.engine.dispose)
+        self._workers = []
+        self.callback(self._await_late_steps)
         self.enter_context(app.app_context())
         db.create_all()
         self._threads = self.enter_context(ThreadPoolExecutor(8))
@@ -156,7 +158,13 @@ class Site(ExitStack):
         worker = Worker(self.runtime, threads, frozenset(queues))
         worker.start()
         self.callback(worker.stop)
+        self._workers.append(worker)
         return worker
+
+    def _await_late_steps(self):
+        """A hung tool that is let go writes its wire log, which must not outlast the pool."""
+        for thread in {step.thread for each in self._workers for step in list(each._shift.steps)}:
+            thread.join(5)
 
     def check(self):
         self.db.session.rollback()
