@@ -81,6 +81,12 @@ class Worker:
         self._shift.broadcast.announce([])
         others = [*self._beside, *self._dramatiq.consumers.values()]
         _wait_for(lambda: not any(thread.is_alive() for thread in others), 1)
+        # On a thread, since closing waits for the database, which may be down.
+        closing = Thread(target=self._close_broker, daemon=True)
+        closing.start()
+        closing.join(1)
+
+    def _close_broker(self) -> None:
         self._dramatiq.stop(timeout=0)
         self._broker.close()
 

@@ -4,8 +4,10 @@ import signal
 
 import psutil
 import pytest
+import sqlalchemy as sa
 
-from flask_solidloop.testing import call
+from flask_solidloop.store.migrations import upgrade
+from flask_solidloop.testing import LocalPostgres, call
 from tests.harness.model import Gate
 from tests.harness.processes import Workers
 from tests.harness.waiting import until
@@ -123,3 +125,16 @@ def test_an_approval_outlives_a_restart_of_everything(site, model, fleet):
 def test_a_bad_option_is_refused(site, options, words):
     result = site.app.test_cli_runner().invoke(args=["solidloop", "worker", *options])
     assert (result.exit_code, words in result.output) == (2, True)
+
+
+def test_sigterm_ends_a_worker_whose_database_is_down(tmp_path):
+    with LocalPostgres(fsync=False) as postgres:
+        upgrade(sa.create_engine(postgres.url, poolclass=sa.NullPool))
+        config = {"MODEL_URL": "http://model.test/v1", "shutdown_seconds": 0}
+        with Workers("tests.jobs.app", postgres.url, tmp_path, **config) as workers:
+            worker = workers.ready()
+            postgres.stop()
+            # One line is the listener's, and the other a consumer's.
+            until(lambda: workers.log.read_text().count("database is in trouble") >= 2, 60)
+            worker.terminate()
+            assert worker.wait(20) == 0
