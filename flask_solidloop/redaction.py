@@ -74,7 +74,10 @@ class Redactor:
         }
 
     def url(self, url: str) -> str:
-        address = urlsplit(url)
+        try:
+            address = urlsplit(url)
+        except ValueError:  # A server's redirect may be malformed.
+            return self.text(url.partition("?")[0].rpartition("@")[2])
         _, at, host = address.netloc.rpartition("@")
         pairs = (pair.partition("=") for pair in address.query.split("&"))
         query = "&".join(n + eq + (MASK if _SENSITIVE.search(n) else v) for n, eq, v in pairs)

@@ -152,7 +152,7 @@ class Exchange:
         elif status in (404, 405):
             advice = f"Check the model's name and base_url: the request went to {self._record.url}"
         elif response.has_redirect_location:
-            moved_to = response.headers["location"].partition("?")[0]
+            moved_to = self._redact.url(response.headers["location"])
             advice = f"Redirects are not followed. Correct base_url: it leads to {moved_to}"
         words = self._redact.text(str(error))[:_MAX_WORDS_CHARS] or response.reason_phrase
         error.args = (f"HTTP {status}: {words}" + (f" ({advice})" if advice else ""),)

@@ -42,9 +42,18 @@ def test_an_address_where_nothing_listens_is_named(site):
         (httpx.Response(200, json={"status": "up"}), "not in the 'openai' dialect"),
         (httpx.Response(302, headers={"location": "/sign-in"}), "it leads to /sign-in"),
         (httpx.Response(302, headers={"location": "http://[x?code=1"}), "it leads to http://[x)"),
+        (httpx.Response(302, headers={"location": "//u:pw@a.test"}), "to //redacted@a.test)"),
         (httpx.Response(403, html="<p>Blocked</p>"), "HTTP 403: Blocked (No key was sent"),
     ],
-    ids=["wrong path", "web page", "other JSON", "redirect", "bad redirect", "no key"],
+    ids=[
+        "wrong path",
+        "web page",
+        "other JSON",
+        "redirect",
+        "bad redirect",
+        "login redirect",
+        "no key",
+    ],
 )
 def test_a_wrong_address_fails_at_once_and_says_what_to_check(site, gateway, answer, words):
     gateway.says(answer)
