@@ -7,8 +7,8 @@ from flask import current_app
 from flask_solidloop import Provider
 
 CHOICES = [
-    ("OPENAI_API_KEY", "openai", "gpt-5-mini"),
-    ("OPENAI_BASE_URL", "openai", "gpt-5-mini"),
+    ("OPENAI_API_KEY", "openai", "gpt-6.1-terra"),
+    ("OPENAI_BASE_URL", "openai", "gpt-6.1-terra"),
     ("ANTHROPIC_API_KEY", "anthropic", "claude-sonnet-5"),
     ("GEMINI_API_KEY", "gemini", "gemini-3.5-flash"),
 ]

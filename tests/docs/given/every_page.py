@@ -28,7 +28,7 @@ class Order(db.Model):
 
 @solidloop.agent
 class Support(Agent):
-    provider = Provider("gpt-5-mini")
+    provider = Provider("gpt-6.1-terra")
     mcps = [orders]
 
 
