@@ -27,11 +27,11 @@ def _is_model(value: object) -> bool:
 
 
 _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
-    "provider": (lambda v: isinstance(v, Provider), 'a Provider, such as Provider("gpt-5")'),
+    "provider": (lambda v: isinstance(v, Provider), "a Provider, made with a model's name"),
     "fallbacks": (_is_list_of(Provider), "a list of Providers"),
     "system_prompt": (lambda v: isinstance(v, str | None), "text, or None"),
     "mcps": (_is_list_of(object), "a list of toolsets and servers"),
-    "sequential_tool_calls": (lambda v: isinstance(v, bool), "True or False"),
+    "sequential_tool_calls": (lambda v: isinstance(v, bool | None), "True, False or None"),
     "max_steps": (lambda v: v is None or (_is_number(v) and v), "a number above zero, or None"),
     "max_duration": (lambda v: _is_number(v) and v, "a number of seconds above zero"),
     "max_retries": (lambda v: _is_number(v) and isinstance(v, int), "a whole number"),
@@ -82,7 +82,7 @@ class TurnSettings:
     max_steps: int | None
     max_duration: float
     max_retries: int
-    sequential_tool_calls: bool
+    sequential_tool_calls: bool | None
     reasoning_strategies: list[str] | None
     output_type: type[BaseModel] | None
     compaction: Compaction | None

@@ -4,6 +4,8 @@ Approvals, deferrals and child loops are one mechanism: a call is parked, holdin
 something closes it or makes it pending again.
 """
 
+from collections.abc import Iterable
+
 from flask_solidloop.content import Content, parts_of
 from flask_solidloop.engine import hooks
 from flask_solidloop.engine.change import Change
@@ -13,23 +15,40 @@ from flask_solidloop.mcp.results import as_text
 from flask_solidloop.store import calls, messages
 from flask_solidloop.store.calls import CallRow
 from flask_solidloop.store.loops import LoopRow
+from flask_solidloop.store.sessions import SessionRow
 from flask_solidloop.store.states import CallStatus, Role
 
 OUTCOME_UNKNOWN = "It may or may not have taken effect: check before you try it again."
 
 
-def open_call(change: Change, loop: LoopRow, message_id: int, call: Call, sequential: bool) -> None:
+def open_calls(
+    change: Change,
+    loop: LoopRow,
+    message_id: int,
+    calls_made: Iterable[Call],
+    sequential: bool | None,
+    sessions: Iterable[SessionRow],
+) -> None:
+    """Adds the calls of one turn. `sequential` is the agent's `sequential_tool_calls`."""
+    writers = {
+        tool.name
+        for session in sessions
+        for tool in session.tools
+        if session.transport == "in_process" and not tool.is_read_only
+    }
     siblings = change.open_calls(loop)
-    row = calls.new(
-        call,
-        loop_id=loop.id,
-        message_id=message_id,
-        position=take_position(loop),
-        sequential=sequential,
-    )
-    siblings.append(row)
-    change.add(row)
-    loop.open_calls += 1
+    for call in calls_made:
+        row = calls.new(
+            call,
+            loop_id=loop.id,
+            message_id=message_id,
+            position=take_position(loop),
+            sequential=bool(sequential),
+            exclusive=sequential is None and call.name in writers,
+        )
+        siblings.append(row)
+        change.add(row)
+        loop.open_calls += 1
 
 
 def close(change: Change, call: CallRow, status: CallStatus, content: Content) -> None:

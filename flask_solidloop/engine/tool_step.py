@@ -109,7 +109,8 @@ class ToolStep(Step[CallRow]):
 
     @property
     def if_interrupted(self) -> IfInterrupted:
-        usual: IfInterrupted = "retry" if self.policy.repeatable else "report"
+        is_local = not hasattr(self, "target") or self.target.server._kind == "in_process"
+        usual: IfInterrupted = "retry" if is_local or self.policy.repeatable else "report"
         return self.policy.if_interrupted or ("ask" if self.row.approved else usual)
 
     def after(self, error: BaseException) -> Outcome[CallRow]:

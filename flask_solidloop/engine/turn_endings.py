@@ -128,9 +128,14 @@ def _answer(
     loop.recent_steps += 1
     loop.failures = loop.reclaims = 0
     loop.needs_turn = bool(reply.tool_calls)
-    sequential = step.settings.sequential_tool_calls
-    for call in reply.tool_calls:
-        call_transitions.open_call(change, loop, step.draft.id, _storable(call), sequential)
+    call_transitions.open_calls(
+        change,
+        loop,
+        step.draft.id,
+        map(_storable, reply.tool_calls),
+        step.settings.sequential_tool_calls,
+        step.memory.sessions,
+    )
 
     if objection:
         loop.misfits += 1

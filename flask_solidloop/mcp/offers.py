@@ -19,8 +19,12 @@ class OfferedTool:
     annotations: Json = field(default_factory=dict)
 
     @property
+    def is_read_only(self) -> bool:
+        return self.annotations.get("readOnlyHint") is True
+
+    @property
     def is_repeatable(self) -> bool:
-        return any(self.annotations.get(key) is True for key in ("readOnlyHint", "idempotentHint"))
+        return self.is_read_only or self.annotations.get("idempotentHint") is True
 
 
 def offered(listed: Json, prefix: str) -> OfferedTool:

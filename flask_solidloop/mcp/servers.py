@@ -66,7 +66,8 @@ class Policy:
     atomic: bool
     if_interrupted: IfInterrupted | None
     repeatable: bool
-    """Whether it is local, or annotated read-only or idempotent."""
+    """Whether running it twice is known to be harmless: it is read-only or idempotent."""
+    read_only: bool = False
 
 
 class McpServer:
@@ -132,12 +133,17 @@ class McpServer:
 
     def _policy(self, tool: OfferedTool, ctx: CallContext) -> Policy:
         if self._toolset is None:
-            return Policy(self.timeout, False, self._if_interrupted, tool.is_repeatable)
+            return Policy(
+                self.timeout, False, self._if_interrupted, tool.is_repeatable, tool.is_read_only
+            )
         local = self._local(tool, ctx)
         if local is None:
             return Policy(DEFAULT_TIMEOUT, False, self._if_interrupted, True)
         timeout = min(local.timeout, self.timeout) if self._timeout_given else local.timeout
-        return Policy(timeout, local.atomic, local.if_interrupted or self._if_interrupted, True)
+        if_interrupted = local.if_interrupted or self._if_interrupted
+        return Policy(
+            timeout, local.atomic, if_interrupted, local._is_repeatable, local._is_read_only
+        )
 
     def _argument_errors(self, tool: OfferedTool, arguments: Any, ctx: CallContext) -> str | None:
         try:

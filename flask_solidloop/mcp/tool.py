@@ -63,6 +63,8 @@ class Tool:
         self.if_interrupted = checked_if_interrupted(options.get("if_interrupted"), self.name)
         self.atomic = options.get("atomic", False)
         self.needs_loop = options.get("needs_loop", False)
+        self._is_read_only = bool(options.get("read_only"))
+        self._is_repeatable = self._is_read_only or bool(options.get("idempotent"))
 
         given = options.get("input_schema")
         self._schema_given = given is not None

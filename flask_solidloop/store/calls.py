@@ -31,6 +31,8 @@ class CallRow(WorkRow):
     idempotency_key: UUID
     sequential: bool
     """It waits until the calls before it have their results."""
+    exclusive: bool
+    """It may write to the app's database, so it runs beside no other such call of its turn."""
 
     status: CallStatus
     attempts: int
@@ -62,7 +64,9 @@ _OPEN = Compiled(
 )
 
 
-def new(call: Call, *, loop_id: int, message_id: int, position: int, sequential: bool) -> CallRow:
+def new(
+    call: Call, *, loop_id: int, message_id: int, position: int, sequential: bool, exclusive: bool
+) -> CallRow:
     return CallRow.new(
         loop_id=loop_id,
         message_id=message_id,
@@ -73,6 +77,7 @@ def new(call: Call, *, loop_id: int, message_id: int, position: int, sequential:
         status=CallStatus.PENDING,
         idempotency_key=uuid4(),
         sequential=sequential,
+        exclusive=exclusive,
         approved=False,
         in_doubt=False,
         attempts=0,

@@ -33,7 +33,7 @@ _KEEP_ONLY = Compiled(
 )
 _ADD_TOOL = Compiled(tools.insert().inline())
 _SESSIONS = Compiled(
-    sa.select(table.c.id, table.c.name, *table.c[tuple(_STATE)]).where(
+    sa.select(table.c.id, table.c.name, table.c.transport, *table.c[tuple(_STATE)]).where(
         table.c.loop_id == sa.bindparam("loop_id")
     )
 )
@@ -48,6 +48,7 @@ _TOOLS = Compiled(
 class SessionRow:
     id: int
     name: str
+    transport: str
     state: SessionState
     tools: list[OfferedTool]
 
@@ -65,7 +66,7 @@ def save(
     _FORGET_TOOLS.run(connection, {"session": session_id})
     if rows := [_columns(tool) for tool in offered]:
         _ADD_TOOL.run_each(connection, [{"session_id": session_id, **row} for row in rows])
-    return SessionRow(session_id, name, state, [OfferedTool(**row) for row in rows])
+    return SessionRow(session_id, name, transport, state, [OfferedTool(**row) for row in rows])
 
 
 def save_state(connection: sa.Connection, session_id: int, state: SessionState) -> None:
@@ -78,8 +79,8 @@ def keep_only(connection: sa.Connection, loop_id: int, names: list[str]) -> None
 
 def read(connection: sa.Connection, loop_id: int) -> list[SessionRow]:
     found = {
-        session_id: SessionRow(session_id, name, SessionState(*state), [])
-        for session_id, name, *state in _SESSIONS.run(connection, {"loop_id": loop_id})
+        session_id: SessionRow(session_id, name, transport, SessionState(*state), [])
+        for session_id, name, transport, *state in _SESSIONS.run(connection, {"loop_id": loop_id})
     }
     if found:
         for session_id, *tool in _TOOLS.run(connection, {"ids": list(found)}):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from flask_solidloop.store.models.base import JSON, Base, Id, Stamp, owner
+from flask_solidloop.store.models.base import JSON, Base, Flag, Id, Stamp, owner
 from flask_solidloop.store.verbs import Json, verbs
 
 if TYPE_CHECKING:
@@ -30,6 +30,8 @@ class McpSession(Base):
     server_info: Mapped[dict[str, Any] | None] = mapped_column(JSON)
     capabilities: Mapped[dict[str, Any] | None] = mapped_column(JSON)
     instructions: Mapped[str | None]
+    _has_writes: Mapped[Flag] = mapped_column("has_writes")
+    _was_lost: Mapped[Flag] = mapped_column("was_lost")
     created_at: Mapped[Stamp]
 
     loop: Mapped[Loop] = relationship(viewonly=True)

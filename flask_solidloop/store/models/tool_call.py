@@ -82,6 +82,7 @@ class ToolCall(Base, Work):
 
     # The rest is the engine's, and explained in `CallRow`.
     _sequential: Mapped[Flag] = mapped_column("sequential")
+    _exclusive: Mapped[Flag] = mapped_column("exclusive")
     _in_doubt: Mapped[Flag] = mapped_column("in_doubt")
     _failures: Mapped[Count] = mapped_column("failures")
     _reclaims: Mapped[Count] = mapped_column("reclaims")

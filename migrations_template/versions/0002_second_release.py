@@ -1,0 +1,41 @@
+"""The columns and indexes of the second release. The first one's processes can run beside them."""
+
+import time
+
+import psycopg
+import sqlalchemy as sa
+from alembic.operations import Operations
+
+revision = "0002"
+down_revision = "0001"
+transactional = False
+
+# A column that is null, or has a constant default, is added without rewriting its table.
+_COLUMNS = {
+    "mcp_sessions": [
+        "has_writes boolean NOT NULL DEFAULT false",
+        "was_lost boolean NOT NULL DEFAULT false",
+    ],
+    "tool_calls": [
+        "exclusive boolean NOT NULL DEFAULT false",
+    ],
+}
+
+
+def upgrade(op: Operations) -> None:
+    connection = op.get_bind()
+    for table, columns in _COLUMNS.items():
+        additions = ", ".join(f"ADD COLUMN IF NOT EXISTS {column}" for column in columns)
+        _alter(connection, f"ALTER TABLE solid_loop.{table} {additions}")
+
+
+def _alter(connection: sa.Connection, statement: str) -> None:
+    """Asks for the table's lock briefly, and again: every query queues behind one that waits."""
+    while True:
+        try:
+            connection.exec_driver_sql(f"SET LOCAL lock_timeout = '200ms'; {statement}")
+            return
+        except sa.exc.OperationalError as error:
+            if not isinstance(error.orig, psycopg.errors.LockNotAvailable):
+                raise
+            time.sleep(0.5)
