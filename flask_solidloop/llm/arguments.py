@@ -7,8 +7,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from pydantic_core import from_json
-
+from flask_solidloop import exact_json
 from flask_solidloop.content import storable, storable_json
 
 _SUSPECT_ESCAPE = re.compile(r"\\u(0000|d[89a-f])", re.I)
@@ -17,17 +16,17 @@ _SUSPECT_ESCAPE = re.compile(r"\\u(0000|d[89a-f])", re.I)
 def parse_arguments(text: str) -> dict[str, Any] | None:
     """The arguments, or `None` unless they are one whole JSON object. Such a call must not run."""
     try:
-        value = from_json(text, allow_inf_nan=False)
+        value = exact_json.loads(text)
     except (ValueError, TypeError):
         return None
     return value if isinstance(value, dict) else None
 
 
 def as_text(arguments: Any) -> str:
-    """Arguments as text, for providers that send them parsed."""
+    """Arguments as JSON text, with every digit of the numbers that `parse_arguments` read."""
     if arguments is None or isinstance(arguments, str):
         return arguments or ""
-    return json.dumps(arguments, ensure_ascii=False)
+    return exact_json.dumps(arguments)
 
 
 def tidy_arguments(text: str, *, cut_off: bool) -> str:
@@ -36,7 +35,7 @@ def tidy_arguments(text: str, *, cut_off: bool) -> str:
         return "" if cut_off else "{}"
     if _SUSPECT_ESCAPE.search(text):
         with suppress(ValueError, RecursionError):
-            value = json.loads(text)
+            value = json.loads(text, parse_float=exact_json.parse_float)
             if (clean := storable_json(value)) != value:
-                return json.dumps(clean, ensure_ascii=False)
+                return exact_json.dumps(clean)
     return storable(text)

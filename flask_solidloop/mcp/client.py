@@ -62,7 +62,7 @@ class Client:
 
     def call_tool(self, tool: OfferedTool, arguments: Json) -> Json:
         meta = {protocol.IDEMPOTENCY_KEY: self._ctx.idempotency_key}
-        params = {"name": tool.remote_name, "arguments": arguments, "_meta": meta}
+        params = {"name": tool.remote_name, "arguments": tool.decoded(arguments), "_meta": meta}
         return self._complete("tools/call", params, tool.input_schema)
 
     def list_prompts(self) -> list[Json]:

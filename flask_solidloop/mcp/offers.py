@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from flask_solidloop.content import storable
 from flask_solidloop.mcp.protocol import Json, member
+from flask_solidloop.mcp.schema_walk import decode_strings
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,11 @@ class OfferedTool:
     @property
     def is_repeatable(self) -> bool:
         return self.is_read_only or self.annotations.get("idempotentHint") is True
+
+    def decoded(self, arguments: Json) -> Json:
+        """The arguments as its server gets them: see `decode_strings`."""
+        decoded: Json = decode_strings(arguments, self.input_schema)
+        return decoded
 
 
 def offered(listed: Json, prefix: str) -> OfferedTool:

@@ -7,6 +7,8 @@ import os
 from enum import IntEnum
 from typing import Any, TypeAlias
 
+from flask_solidloop import exact_json
+
 Json: TypeAlias = dict[str, Any]
 
 # Newest first. A legacy client opens a session; a modern one says who it is in every request.
@@ -34,17 +36,16 @@ class Code(IntEnum):
 
 
 _OURS = "sl-"
-_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
 def encode(value: Any) -> bytes:
-    return _ENCODER.encode(value).encode(errors="replace")
+    return exact_json.dumps(value, separators=(",", ":")).encode(errors="replace")
 
 
 def decode(text: str | bytes) -> Any:
     """A server's JSON, or `None` where it is none."""
     try:
-        return json.loads(text)
+        return json.loads(text, parse_float=exact_json.parse_float)
     except (ValueError, RecursionError):
         return None
 

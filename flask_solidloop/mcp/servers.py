@@ -16,6 +16,7 @@ import httpx
 
 from flask_solidloop.errors import ConfigurationError, did_you_mean
 from flask_solidloop.mcp.context import CallContext
+from flask_solidloop.mcp.defaults import with_schema_defaults
 from flask_solidloop.mcp.http import HttpChannel
 from flask_solidloop.mcp.offers import OfferedTool, offered
 from flask_solidloop.mcp.protocol import Json
@@ -150,10 +151,16 @@ class McpServer:
             if local := self._local(tool, ctx):
                 local._validate(arguments)
             else:
-                check_remote_arguments(tool.input_schema, arguments)
+                check_remote_arguments(tool.input_schema, tool.decoded(arguments))
         except InvalidArguments as error:
             return str(error)
         return None
+
+    def _with_defaults(self, tool: OfferedTool, arguments: Json, ctx: CallContext) -> Json:
+        """Valid arguments, with today's defaults written out wherever JSON can carry them."""
+        if local := self._local(tool, ctx):
+            return local._with_defaults(arguments)
+        return with_schema_defaults(tool.decoded(arguments), tool.input_schema)
 
     def _needs_approval(self, tool: OfferedTool, arguments: Json, ctx: CallContext) -> bool:
         """Whether the tool's own rule or the server's asks for it. Neither waives the other's."""
@@ -163,7 +170,7 @@ class McpServer:
         if not rules:
             return False
         try:
-            validated = local._validate(arguments) if local else arguments
+            validated = local._validate(arguments) if local else tool.decoded(arguments)
         except InvalidArguments:
             return True
         return any(awaited(rule(validated, ctx)) if callable(rule) else True for rule in rules)

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from inspect import Parameter
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 import docstring_parser
-from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
+from pydantic.fields import FieldInfo
 
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.mcp.context import CallContext
-from flask_solidloop.mcp.protocol import Json, encode
+from flask_solidloop.mcp.protocol import Json
+from flask_solidloop.mcp.schema_walk import decode_strings
 from flask_solidloop.mcp.schemas import InvalidArguments, Untitled
+from flask_solidloop.mcp.validation import validate
 
 
 class Signature:
@@ -34,7 +38,8 @@ class Signature:
         self.returns = declared.return_annotation
         self.description, notes = _read_docstring(getattr(function, "func", function))
 
-        parameters = list(declared.parameters.values())
+        self._bound = frozenset(_bound_names(function))
+        parameters = [p for p in declared.parameters.values() if p.name not in self._bound]
         if any(p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in parameters):
             raise ConfigurationError(
                 f"{self.name} is called with named arguments. Remove its *args or its '/'."
@@ -53,8 +58,7 @@ class Signature:
         # Numbered fields under aliases, since a parameter may be called `json` or `model_config`.
         self._names = {f"p{index}": p.name for index, p in enumerate(named)}
         fields: Json = {key: _field(p, notes) for key, p in zip(self._names, named, strict=True)}
-        # NaN is above no limit, so it would slip past a rule such as `amount > 100`.
-        config = ConfigDict(extra="allow" if self.takes_any else "forbid", allow_inf_nan=False)
+        config = ConfigDict(extra="allow" if self.takes_any else "forbid")
         try:
             self._model = create_model(self.name, __config__=config, **fields)
             self.schema = self._model.model_json_schema(schema_generator=Untitled)
@@ -67,12 +71,15 @@ class Signature:
 
     def validate(self, arguments: Any) -> Json:
         """The arguments as the function's types, with its defaults filled in."""
-        try:
-            values = self._model.model_validate_json(encode(arguments))
-        except ValidationError as error:
-            raise InvalidArguments((e["loc"], e["msg"]) for e in error.errors()) from None
+        values = self.parse(decode_strings(arguments, self.schema))
         named = {name: values.__dict__[key] for key, name in self._names.items()}
         return (values.model_extra or {}) | named
+
+    def parse(self, arguments: Any) -> BaseModel:
+        values = validate(self._model, self.schema, arguments)
+        if taken := (self._bound | set(self._names.values())) & set(values.model_extra or ()):
+            raise InvalidArguments(([name], "Extra inputs are not permitted") for name in taken)
+        return values
 
     def call(self, validated: Json, ctx: CallContext) -> Any:
         return awaited(self.function(**validated | dict.fromkeys(self._contexts, ctx)))
@@ -98,13 +105,24 @@ def _is_context(annotation: Any) -> bool:
     return inspect.isclass(annotation) and CallContext in annotation.__mro__
 
 
+def _bound_names(function: Any) -> Iterator[str]:
+    """The parameters that a `functools.partial` has fixed, also one behind a decorator."""
+    if isinstance(function, partial):
+        yield from function.keywords
+        yield from list(inspect.signature(function.func).parameters)[: len(function.args)]
+        yield from _bound_names(function.func)
+    elif hasattr(function, "__wrapped__"):
+        yield from _bound_names(function.__wrapped__)
+
+
 def _field(parameter: Parameter, notes: dict[str, str]) -> tuple[Any, Any]:
     annotation = Any if parameter.annotation is Parameter.empty else parameter.annotation
-    field = Field(alias=parameter.name)
+    default: Any = ... if parameter.default is Parameter.empty else parameter.default
+    own = FieldInfo.from_annotated_attribute(annotation, default)
+    field: Json = {} if own.validation_alias else {"alias": parameter.name}
     if note := notes.get(parameter.name):
-        field = Field(alias=parameter.name, description=note)
-    default = ... if parameter.default is Parameter.empty else parameter.default
-    return Annotated[annotation, field], default
+        field["description"] = note
+    return Annotated[annotation, Field(**field)], default
 
 
 def _read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:

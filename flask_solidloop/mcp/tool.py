@@ -8,11 +8,15 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, get_args
 
+from pydantic import BaseModel
+
 from flask_solidloop.errors import ConfigurationError, did_you_mean
 from flask_solidloop.limits import in_seconds
 from flask_solidloop.mcp.context import CallContext
+from flask_solidloop.mcp.defaults import with_model_defaults
 from flask_solidloop.mcp.protocol import Json
 from flask_solidloop.mcp.results import tool_result
+from flask_solidloop.mcp.schema_walk import decode_strings
 from flask_solidloop.mcp.schemas import check_arguments, checked_schema, output_of
 from flask_solidloop.mcp.signature import Signature, accepts
 
@@ -88,8 +92,19 @@ class Tool:
 
     def _validate(self, arguments: Any) -> Json:
         if self._schema_given:
+            arguments = decode_strings(arguments, self.input_schema)
             check_arguments(self.input_schema, arguments)
         return self._signature.validate(arguments)
+
+    def _with_defaults(self, arguments: Json) -> Json:
+        def parse(filled: Json) -> BaseModel:
+            if self._schema_given:
+                check_arguments(self.input_schema, filled)
+            return self._signature.parse(filled)
+
+        for schema in self.input_schema, self._signature.schema:
+            arguments = decode_strings(arguments, schema)
+        return with_model_defaults(arguments, parse)
 
     def _call(self, arguments: Any, ctx: CallContext) -> Json:
         value = self._signature.call(self._validate(arguments), ctx)

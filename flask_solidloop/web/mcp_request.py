@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from flask import Request
-from pydantic_core import from_json
 from werkzeug.exceptions import ClientDisconnected, RequestEntityTooLarge
 
+from flask_solidloop import exact_json
 from flask_solidloop.mcp import headers, methods, protocol
 from flask_solidloop.mcp.faults import McpError
 from flask_solidloop.mcp.protocol import Code, Json
@@ -40,8 +40,7 @@ def read_body(request: Request) -> bytes:
 
 def parse(body: bytes) -> Any:
     try:
-        # This parser also stops at 200 levels of nesting.
-        return from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+        return exact_json.loads(body.removeprefix(b"\xef\xbb\xbf"))
     except ValueError as error:
         raise refusal(400, f"The body cannot be read as JSON: {error}.", Code.PARSE_ERROR) from None
 

@@ -24,7 +24,7 @@ class Peer:
         self.tools = [tool("pay"), tool("look", annotations={"readOnlyHint": True})]
         self.next = defaultdict(deque)
         self.sessions, self._numbers = set(), count(1)
-        self.heard, self.headers = [], []
+        self.heard, self.headers, self.bodies = [], [], []
 
     def will(self, method, *answers):
         self.next[method].extend(answers)
@@ -35,6 +35,7 @@ class Peer:
     def _answer(self):
         message = request.json if request.method == "POST" else {"method": "GET"}
         self.heard.append(message)
+        self.bodies.append(request.data)
         self.headers.append({name.lower(): value for name, value in request.headers})
         queued = self.next[message.get("method")]
         answer = queued.popleft() if queued else self._usual
