@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from email.message import EmailMessage
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
+
+import webencodings  # type: ignore[import-untyped]
 
 MAX_ATTACHMENT_BYTES = 32 * 2**20
 
@@ -24,6 +28,13 @@ _ENDINGS = {
     ".xml": "application/xml",
     ".yaml": "application/yaml",
     ".yml": "application/yaml",
+}
+_SIGNATURES = {
+    "application/pdf": re.compile(rb"%PDF-"),
+    "image/png": re.compile(rb"\x89PNG\r\n"),
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/gif": re.compile(rb"GIF8[79]a"),
+    "image/webp": re.compile(rb"RIFF.{4}WEBP", re.S),
 }
 # What browsers call an upload that they do not know, and on Windows a CSV file.
 _VAGUE_MEDIA = ("application/octet-stream", "application/vnd.ms-excel")
@@ -50,7 +61,9 @@ class Attachment:
         media_type = plain_media_type(self.media_type)
         if not re.fullmatch(r"[\w.+-]+/[\w.+-]+", media_type):
             raise ValueError(f"{self.media_type!r} is not a media type, such as 'image/png'.")
-        object.__setattr__(self, "media_type", media_type)
+        # Uploads are labelled by their names, and providers refuse a label that the bytes belie.
+        known = (kind for kind, signature in _SIGNATURES.items() if signature.match(self.data))
+        object.__setattr__(self, "media_type", next(known, media_type))
 
     @cached_property
     def base64(self) -> str:
@@ -71,7 +84,7 @@ class Document(Attachment):
     """A file for the model to read: `Document(path.read_bytes(), name="invoice.pdf")`."""
 
     media_type: str = ""
-    """By default PDF for a PDF, else that of the name's ending, else plain text."""
+    """By default that of the first bytes, else that of the name's ending, else plain text."""
     name: str | None = None
 
     def __post_init__(self) -> None:
@@ -80,19 +93,41 @@ class Document(Attachment):
         object.__setattr__(self, "name", name)
         object.__setattr__(self, "media_type", given or "text/plain")
         super().__post_init__()
-        if not given or self.media_type in _VAGUE_MEDIA:
-            ending = ".pdf" if self.data.startswith(b"%PDF-") else PurePath(name or "").suffix
-            object.__setattr__(self, "media_type", _ENDINGS.get(ending.lower(), self.media_type))
+        if self.media_type in (_VAGUE_MEDIA if given else ["text/plain"]):
+            ending = PurePath(name or "").suffix.lower()
+            object.__setattr__(self, "media_type", _ENDINGS.get(ending, self.media_type))
+        if _TEXT_MEDIA.fullmatch(self.media_type):
+            self._convert_to_utf8(_charset(given))
+
+    @classmethod
+    def _stored(cls, data: bytes, media_type: str, name: str | None) -> Self:
+        """One that was accepted when it was stored, and is not checked again."""
+        document = object.__new__(cls)
+        vars(document).update(data=data, media_type=media_type, name=name)
+        return document
+
+    def _convert_to_utf8(self, charset: str) -> None:
+        labelled = webencodings.lookup(charset) or webencodings.UTF8
         try:
-            self._text()
+            text, encoding = webencodings.decode(self.data, labelled, errors="strict")
         except UnicodeDecodeError:
+            text = None
+        # UTF-32, and UTF-16 without its byte order mark, decode to text that is half NULs.
+        if text is None or text.count("\x00") > len(text) / 3:
             raise ValueError(
-                f"{name or 'The Document'} is not UTF-8 text. Convert it, as with "
-                "data.decode('cp1252').encode(), or if it is not text, pass its media_type."
-            ) from None
+                f"{self.name or 'The Document'} is not {labelled.name.upper()} text. Name its "
+                "encoding, as in media_type='text/csv; charset=windows-1252', or if it is not "
+                "text, pass its media_type."
+            )
+        if encoding.name != "utf-8":
+            object.__setattr__(self, "data", text.encode() or b"\n")
 
     def _text(self) -> str | None:
-        return self.data.decode("utf-8-sig") if _TEXT_MEDIA.fullmatch(self.media_type) else None
+        """A text file as the model gets it, with its name. `None` for any other kind."""
+        if not _TEXT_MEDIA.fullmatch(self.media_type):
+            return None
+        name = json.dumps(self.name or "", ensure_ascii=False)
+        return storable(f"<document name={name}>\n{self.data.decode('utf-8-sig')}\n</document>")
 
 
 Part: TypeAlias = str | Image | Document
@@ -101,6 +136,19 @@ Content: TypeAlias = str | Sequence[Part]
 
 def plain_media_type(given: object) -> str:
     return str(given).partition(";")[0].strip().lower().replace("/jpg", "/jpeg")
+
+
+def _charset(media_type: str) -> str:
+    headers = EmailMessage()
+    headers["content-type"] = " ".join(str(media_type).split())
+    return headers.get_content_charset("")
+
+
+def inlined(content: Content) -> Content:
+    """The content with each text file as text, which every model reads."""
+    if isinstance(content, str):
+        return content
+    return [(isinstance(part, Document) and part._text()) or part for part in content]
 
 
 def parts_of(content: Content) -> Sequence[Part]:

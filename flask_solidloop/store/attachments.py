@@ -51,7 +51,7 @@ def load(connection: sa.Connection, loop_id: int, parts: list[Any]) -> list[Part
         data = _read(connection, loop_id, part["digest"])
         if part["type"] == "image":
             return Image(data, part["media_type"])
-        return Document(data, part["media_type"], part["name"])
+        return Document._stored(data, part["media_type"], part["name"])
 
     return [restore(part) for part in parts]
 
