@@ -6,9 +6,10 @@ from flask import current_app
 
 from flask_solidloop import Provider
 
+# With no dialect named, a provider uses whichever of OpenAI's two APIs its model takes tools in.
 CHOICES = [
-    ("OPENAI_API_KEY", "openai", "gpt-6.1-terra"),
-    ("OPENAI_BASE_URL", "openai", "gpt-6.1-terra"),
+    ("OPENAI_API_KEY", None, "gpt-6.1-terra"),
+    ("OPENAI_BASE_URL", None, "gpt-6.1-terra"),
     ("ANTHROPIC_API_KEY", "anthropic", "claude-sonnet-5"),
     ("GEMINI_API_KEY", "gemini", "gemini-3.5-flash"),
 ]

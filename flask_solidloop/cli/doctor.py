@@ -8,7 +8,7 @@ from dataclasses import asdict
 import click
 from flask.cli import with_appcontext
 
-from flask_solidloop.cli.checks import CHECKS, examine
+from flask_solidloop.cli.checks import CHECKS, ONLINE_CHECKS, examine
 from flask_solidloop.cli.checks.finding import PATIENCE_SECONDS, Finding, Status
 from flask_solidloop.engine.runtime import current_runtime
 
@@ -20,15 +20,21 @@ _COLOURS = {Status.OK: "green", Status.WARNING: "yellow", Status.FAULT: "red"}
     "checks", nargs=-1, type=click.Choice(list(CHECKS), case_sensitive=False), metavar="[CHECK]..."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option(
+    "--online",
+    is_flag=True,
+    help="Also send each provider one small request with a tool, which is billed.",
+)
 @with_appcontext
-def doctor(checks: tuple[str, ...], as_json: bool) -> None:
+def doctor(checks: tuple[str, ...], as_json: bool, online: bool) -> None:
     """Check the database, the workers and the agents, and say how to fix what is wrong.
 
     It exits with 1 if there is a fault, and with 0 if there are at most warnings.
     """
     os.environ.setdefault("PGCONNECT_TIMEOUT", str(PATIENCE_SECONDS))
     findings = []
-    for check, finding in examine(current_runtime(), checks or CHECKS):
+    chosen = [*(checks or CHECKS), *(ONLINE_CHECKS if online else ())]
+    for check, finding in examine(current_runtime(), chosen):
         findings.append({"check": check, **asdict(finding)})
         if not as_json:
             _show(check, finding)

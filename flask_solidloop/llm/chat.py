@@ -95,3 +95,8 @@ class Reply:
     tps: float | None = None
     meta: dict[str, Any] = field(default_factory=dict)
     """Becomes the message's `meta`."""
+
+
+def is_paused(turn: Reply | ChatMessage) -> bool:
+    """Whether the provider broke this turn off, and goes on with it when it is sent back."""
+    return bool(turn.native and turn.native.get("paused"))

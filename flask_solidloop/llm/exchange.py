@@ -14,13 +14,15 @@ import httpx
 from flask_solidloop.content import storable
 from flask_solidloop.llm.chat import ModelRequest, Reply
 from flask_solidloop.llm.dialect import JSON
-from flask_solidloop.llm.faults import Fault, ProviderError, http_error, words_of
+from flask_solidloop.llm.faults import Fault, ModelNotFound, ProviderError, http_error, words_of
 from flask_solidloop.llm.incoming import Incoming, ReplyTooLarge
 from flask_solidloop.llm.line import Line
 from flask_solidloop.llm.outgoing import http_request
 from flask_solidloop.llm.prompt import Prompt
 from flask_solidloop.llm.provider import Provider
 from flask_solidloop.llm.relay import Listener, Relay
+from flask_solidloop.llm.responses_switch import ASKS_FOR_RESPONSES, switch_quirk, switched
+from flask_solidloop.llm.truncation import check_prompt_was_read
 from flask_solidloop.redaction import Redactor, WireRecord, credentials_in
 
 _MAX_WORDS_CHARS = 2000
@@ -40,8 +42,8 @@ class Exchange:
         transport: httpx.BaseTransport | None = None,
     ) -> None:
         self.record: WireRecord | None = None
-        self._provider = provider
-        self._request = request
+        self._provider, self._request = switched(provider, request)
+        self._is_switched = self._provider is not provider
         self._transport = transport or provider.transport
         self._lock = threading.Lock()
         self._aborted = False
@@ -54,6 +56,7 @@ class Exchange:
         self._key = provider._key(required=not (self._transport or self._request.headers))
         self._prompt = Prompt(provider, self._request)
         request = http_request(provider, self._prompt.request, self._key)
+        self._body_bytes = len(request.content)
         secrets = [self._key, *credentials_in(self._request.params)]
         self._redact = redact = Redactor(provider._address().geturl(), request.headers, *secrets)
         self.record = self._record = WireRecord(
@@ -93,6 +96,8 @@ class Exchange:
                     f"({type(error).__name__}: {error}). Check dialect and base_url. It says: "
                     + words_of(self._body.kept[:20_000].decode(errors="replace"))
                 ) from None
+            if reply.usage and (self._provider._is_local() or b"fp_ollama" in self._body.kept):
+                check_prompt_was_read(self._prompt.request, reply.usage)
         ended_at = time.perf_counter()
         first_at = relay.first_at or ended_at
         reply.ttft = first_at - self._sent_at
@@ -146,19 +151,45 @@ class Exchange:
             # The status alone tells what to do next.
             text = self._body.kept[:20_000].decode(errors="replace")
         error = http_error(status, response.headers, text)
-        advice = ""
-        if status in (401, 403):
-            advice = "Check the key." if self._key else "No key was sent: pass api_key=."
-        elif status in (404, 405):
-            advice = f"Check the model's name and base_url: the request went to {self._record.url}"
-        elif response.has_redirect_location:
-            moved_to = self._redact.url(response.headers["location"])
-            advice = f"Redirects are not followed. Correct base_url: it leads to {moved_to}"
         words = self._redact.text(str(error))[:_MAX_WORDS_CHARS] or response.reason_phrase
-        error.args = (f"HTTP {status}: {words}" + (f" ({advice})" if advice else ""),)
-        if status in (400, 422) and error.fault is Fault.PERMANENT:
-            error.quirk = self._prompt.quirk_in(words)
+        error.args = (f"HTTP {status}: {words}",)
         raise error
+
+    def _learn_from(self, error: ProviderError) -> None:
+        """Set `error.quirk`, or else add to its text what a person can do."""
+        provider = self._provider
+        wants_responses = provider.dialect.name == "openai" and ASKS_FOR_RESPONSES.search(
+            str(error)
+        )
+        if wants_responses and not provider._names_dialect:
+            error.quirk = switch_quirk(provider, self._request)
+        elif wants_responses:
+            error.args = (f"{error} (Leave dialect= out, or pass dialect='openai_responses'.)",)
+        else:
+            error.quirk = self._prompt.quirk_in(error, self._body_bytes)
+            if advice := self._advice(error):
+                error.args = (f"{error} ({advice})",)
+
+    def _advice(self, error: ProviderError) -> str | None:
+        where = f"the request went to {self._record.url}"
+        if isinstance(error, ModelNotFound):
+            return (
+                f"{self._provider.model!r} is retired, misspelt or closed to this key. Give its "
+                f"Provider a current model, then resume() the loop. Check base_url too: {where}"
+            )
+        if error.status in (401, 403):
+            return "Check the key." if self._key else "No key was sent: pass api_key=."
+        if error.status in (404, 405) and self._is_switched:
+            return (
+                "The model asked for the Responses API. If this gateway has none, pass "
+                f"params={{'reasoning_effort': 'none'}}: {where}"
+            )
+        if error.status in (404, 405):
+            return f"Check the model's name and base_url: {where}"
+        if self._response is not None and self._response.has_redirect_location:
+            moved_to = self._redact.url(self._response.headers["location"])
+            return f"Redirects are not followed. Correct base_url: it leads to {moved_to}"
+        return None
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -168,8 +199,9 @@ class Exchange:
         except (ProviderError, httpx.HTTPError) as cause:
             self.close()
             error = self._explain(cause)
-            error.args = (storable(self._redact.text(str(error))[: 2 * _MAX_WORDS_CHARS]),)
             error.status = self._record.status_code
+            self._learn_from(error)
+            error.args = (storable(self._redact.text(str(error))[: 2 * _MAX_WORDS_CHARS]),)
             self._record.error = str(error)
             if isinstance(error, ReplyTooLarge) or (error.status or 0) >= 300:
                 self._record.response = self._record.response[:_FAILURE_LOG_BYTES]

@@ -14,6 +14,7 @@ from enum import StrEnum
 from typing import Any
 
 from flask_solidloop.errors import SolidLoopError
+from flask_solidloop.llm.chat import Usage
 
 _OVERFLOW = re.compile(
     r"context_length_exceeded|too_many_prompt_tokens|exceed_context_size|context_window_exceeded"
@@ -21,12 +22,36 @@ _OVERFLOW = re.compile(
     r"|max(imum)? (context|prompt|model) length"
     r"|exceed\w* .{0,30}(context (window|size|length|limit)|model token limit)"
     r"|context (window|size|length) .{0,20}exceed"
-    r"|input token count .{0,20}exceeds|reduce the length of the messages",
+    r"|input token count .{0,20}exceeds|reduce the length of the messages"
+    r"|context (the )?overflow|(greater|larger|longer) than the (model.s )?context"
+    r"|too large for model with|inputs. tokens \+ .max_new_tokens. must be",
+    re.I,
+)
+_OUT_OF_CREDIT = re.compile(
+    r"insufficient.(quota|balance|credits)|billing_(error|hard_limit|not_active)"
+    r"|credit balance is too low|budget_exceeded",
+    re.I,
+)
+_NO_SUCH_MODEL = re.compile(
+    r"model_(not_found|decommissioned)|invalid.model\b|DeploymentNotFound|not a valid model"
+    r"""|"model: |\bmodels?[ /]\S{0,100} ?(is |was |has been |does )?"""
+    r"(not found|not exist|deprecated|decommissioned|retired|shut down|no longer available)",
+    re.I,
+)
+_BLOCKED = re.compile(
+    r'"(code|type)":\s*"(content_filter|\w+_policy|\w*policy_violation)"|violating our usage polic'
+)
+_NO_IMAGE_INPUT = re.compile(r"image input|failed to (load|decode|process) (the )?image", re.I)
+_NAMES_ATTACHMENT = re.compile(
+    r"(?<![a-z])(images?|pdfs?|document|multi.?modal|vision|media.type|(?<!response.)mime.?type)"
+    r"(?![a-z])|file.(data|type|content)|(invalid|unsupported|input|uploaded).file|inline.?data",
     re.I,
 )
 # An error inside a 200 has no status of its own, so its type stands in for one.
 _PERMANENT_TYPE = re.compile(
-    r"invalid|authentication|permission|not_found|billing|insufficient_quota|policy|filter", re.I
+    r"invalid|authentication|permission|not_found|billing|insufficient_quota|policy|filter"
+    r"|image|unsupported|mismatch",
+    re.I,
 )
 _MARKUP = re.compile(r"<(script|style)\b.*?</\1>|<[^<>]*>", re.I | re.S)
 _RETRY_DELAY = re.compile(r'"retryDelay":\s*"([\d.]+)s"')
@@ -59,6 +84,26 @@ class ProviderError(SolidLoopError):
         """The seconds that the provider asked us to wait."""
         self.quirk = quirk
         """What the refusal taught us. With it in `request.quirks`, a retry may succeed."""
+        self._usage: Usage | None = None
+        """What a reply that had to be discarded was billed for."""
+        self._window: int | None = None
+        """After an overflow, the most tokens that the context can hold, if that is known."""
+
+
+class ModelUnavailable(ProviderError):
+    """This account cannot use the model until a person acts. A fallback may still work."""
+
+
+class ModelNotFound(ModelUnavailable):
+    """The model is retired, misspelt or closed to this key."""
+
+
+class PromptBlocked(ProviderError):
+    """The provider's content filter refused the request."""
+
+
+class AttachmentRefused(ProviderError):
+    """The provider's refusal speaks of an image or a file."""
 
 
 def cut_off() -> ProviderError:
@@ -66,11 +111,11 @@ def cut_off() -> ProviderError:
 
 
 def http_error(status: int, headers: Mapping[str, str], body: str) -> ProviderError:
-    fault = _fault(status, body)
-    if fault is not Fault.OVERFLOW:
+    kind, fault = _classified(status, body)
+    if kind is ProviderError and fault is not Fault.OVERFLOW:
         advice = {"true": Fault.TRANSIENT, "false": Fault.PERMANENT}
         fault = advice.get(headers.get("x-should-retry", ""), fault)
-    return ProviderError(words_of(body), fault, retry_after=_retry_after(headers, body))
+    return kind(words_of(body), fault, retry_after=_retry_after(headers, body))
 
 
 def reported_error(report: Any) -> ProviderError:
@@ -81,9 +126,8 @@ def reported_error(report: Any) -> ProviderError:
     stand_in = 400 if _PERMANENT_TYPE.search(" ".join(codes)) else 500
     status = next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), stand_in)
     text = json.dumps(error)
-    return ProviderError(
-        _message(error) or text, _fault(status, text), retry_after=_retry_after({}, text)
-    )
+    kind, fault = _classified(status, text)
+    return kind(_message(error) or text, fault, retry_after=_retry_after({}, text))
 
 
 def words_of(body: str) -> str:
@@ -107,13 +151,21 @@ def _message(report: Any) -> str:
     return words
 
 
-def _fault(status: int, body: str) -> Fault:
+def _classified(status: int, body: str) -> tuple[type[ProviderError], Fault]:
     if status == 413 or (status != 429 and _OVERFLOW.search(body)):
-        return Fault.OVERFLOW
+        return ProviderError, Fault.OVERFLOW
+    if status == 402 or _OUT_OF_CREDIT.search(body):
+        return ModelUnavailable, Fault.PERMANENT
     # Groq answers 400 when the model garbles a call. The next sample usually does not.
-    if status in (408, 409, 429) or status >= 500 or '"tool_use_failed"' in body:
-        return Fault.TRANSIENT
-    return Fault.PERMANENT
+    if status in (408, 409, 429) or '"tool_use_failed"' in body:
+        return ProviderError, Fault.TRANSIENT
+    if '"model_not_found"' in body or (status < 500 and _NO_SUCH_MODEL.search(body)):
+        return ModelNotFound, Fault.PERMANENT
+    if _BLOCKED.search(body) and "image_content_policy" not in body:
+        return PromptBlocked, Fault.PERMANENT
+    if (_NAMES_ATTACHMENT if status in (400, 415, 422) else _NO_IMAGE_INPUT).search(body):
+        return AttachmentRefused, Fault.PERMANENT
+    return ProviderError, Fault.TRANSIENT if status >= 500 else Fault.PERMANENT
 
 
 def _retry_after(headers: Mapping[str, str], body: str) -> float | None:

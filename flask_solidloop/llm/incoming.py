@@ -11,6 +11,7 @@ from typing import Any
 import httpx
 from httpx_sse import EventSource
 
+from flask_solidloop.exact_json import parse_float
 from flask_solidloop.inflation import pieces_of
 from flask_solidloop.llm.dialect import DONE, JSON
 from flask_solidloop.llm.faults import ProviderError, cut_off, reported_error, words_of
@@ -24,7 +25,7 @@ _EVENT_STREAM = {"content-type": "text/event-stream; charset=utf-8-sig"}
 _BLANK = b" \t\r\n\xef\xbb\xbf"
 _STREAM_START = re.compile(rb"data|event|id|retry|error|:")
 _ERROR_FIELD = re.compile(rb"error:(.*)")
-_parse = json.JSONDecoder(strict=False).decode
+_parse = json.JSONDecoder(strict=False, parse_float=parse_float).decode
 
 
 class ReplyTooLarge(ProviderError):

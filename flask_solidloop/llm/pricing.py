@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, fields
+from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
 from typing import Any
@@ -49,6 +50,8 @@ class Listing:
     seller: str
     model: str
     window: int | None
+    is_priced: bool
+    """Some entries have no price for tokens, which does not mean that they are free."""
 
     def cost(self, usage: Usage) -> Decimal:
         import genai_prices
@@ -84,7 +87,9 @@ def find_listing(model: str, base_url: str) -> Listing | None:
         )
     except LookupError:
         return None
-    return Listing(seller.id, model.removeprefix("models/"), entry.context_window)
+    prices = entry.get_prices(datetime.now(UTC))
+    is_priced = all(getattr(prices, key, None) is not None for key in ("input_mtok", "output_mtok"))
+    return Listing(seller.id, model.removeprefix("models/"), entry.context_window, is_priced)
 
 
 def _consistent(usage: Usage) -> Usage:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import re
 import secrets
+from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import httpx
 
@@ -14,6 +15,7 @@ from flask_solidloop.llm.chat import Call, ChatMessage, ModelRequest, Reply, Too
 from flask_solidloop.llm.exchange import Exchange
 from flask_solidloop.llm.faults import Fault, ProviderError
 from flask_solidloop.llm.provider import Provider
+from flask_solidloop.llm.responses_switch import is_switch_quirk
 
 # The test runs across a tool call, since many templates drop reasoning once the user speaks.
 _TOOL = ToolSpec("checkpoint", "Call this before you answer.", {"type": "object", "properties": {}})
@@ -32,6 +34,25 @@ class Finding:
     evidence: str
 
 
+def ask(
+    provider: Provider,
+    request: ModelRequest,
+    transport: httpx.BaseTransport | None = None,
+    on_refusal: Callable[[ProviderError], object] = lambda error: None,
+) -> Reply:
+    """One reply, outside any loop. What refusals teach is added to `request.quirks`."""
+    while True:
+        try:
+            with closing(Exchange(provider, request, transport)) as exchange:
+                exchange.open()
+                return exchange.read()
+        except ProviderError as error:
+            if error.quirk is None or error.quirk in request.quirks:
+                raise
+            on_refusal(error)
+            request.quirks |= {error.quirk}
+
+
 class Probe:
     """Takes one real turn from the model, then replays it under any strategies."""
 
@@ -40,12 +61,15 @@ class Probe:
         self._transport = transport
         self._refusal = ""
         """The words of the last refusal that a retry got past."""
+        self._switch: frozenset[str] = frozenset()
+        """The quirk that sends requests to the Responses API, once the model has asked for that."""
         self.turn = self._ask([ChatMessage("user", _TASK)], None)
         self.is_signed = _SIGNED.search(json.dumps(self.turn.native)) is not None
 
     def alternatives(self, tried: list[str] | None) -> list[list[str]]:
         """Other strategies that could work here, the cheapest first."""
-        keys = ["reasoning_content", "reasoning"] if self._provider.dialect.name == "openai" else []
+        is_chat = self._provider.dialect.name == "openai" and not self._switch
+        keys = ["reasoning_content", "reasoning"] if is_chat else []
         candidates = [[strategy] for strategy in ("echo", *keys, "xml")]
         return [each for each in candidates if each != (["echo"] if tried is None else tried)]
 
@@ -108,14 +132,12 @@ class Probe:
             params=provider.params,
             headers=provider.headers,
             reasoning_strategies=strategies,
+            quirks=self._switch,
         )
-        while True:
-            try:
-                with closing(Exchange(provider, request, self._transport)) as exchange:
-                    exchange.open()
-                    return exchange.read()
-            except ProviderError as error:
-                if error.quirk is None:
-                    raise
-                self._refusal = f"The first try was refused. {error}"
-                request = replace(request, quirks=request.quirks | {error.quirk})
+        return ask(provider, request, self._transport, self._note)
+
+    def _note(self, refusal: ProviderError) -> None:
+        if refusal.quirk and is_switch_quirk(refusal.quirk):
+            self._switch |= {refusal.quirk}
+        else:
+            self._refusal = f"The first try was refused. {refusal}"

@@ -8,14 +8,28 @@ from __future__ import annotations
 import json
 import re
 import secrets
+from collections.abc import Iterator
 from dataclasses import replace
 
-from flask_solidloop.content import Content, Document, Part, storable, storable_json
+from flask_solidloop.content import Content, Document, Image, Part, inlined, storable, storable_json
 from flask_solidloop.llm.arguments import parse_arguments, tidy_arguments
-from flask_solidloop.llm.chat import Call, ChatMessage, Finish, ModelRequest, Reply, ToolSpec
+from flask_solidloop.llm.chat import (
+    Call,
+    ChatMessage,
+    Finish,
+    ModelRequest,
+    Reply,
+    ToolSpec,
+    is_paused,
+)
+from flask_solidloop.llm.faults import AttachmentRefused, Fault, ProviderError
 from flask_solidloop.llm.names import PORTABLE_ID, SHORT_ID, CallIds, ToolNames
+from flask_solidloop.llm.omissions import Omissions
 from flask_solidloop.llm.provider import Provider
+from flask_solidloop.llm.quirks import origin_of, quirks_of, scoped
 from flask_solidloop.llm.reasoning import ReasoningReplay
+from flask_solidloop.llm.think_tags import move_to_reasoning
+from flask_solidloop.llm.tool_schemas import simplified, with_object_root
 
 _SCHEMA_INSTRUCTION = (
     "When you give your final answer, write only JSON that fits this schema, "
@@ -26,6 +40,11 @@ _REFUSES_SCHEMA = re.compile(
     r"|text\.format|json_schema|json mode|structured.output|compiled grammar|\bschema\b",
     re.I,
 )
+_REFUSES_TOOL_SCHEMA = re.compile(
+    r"schema for (function|tool)|input_schema|function.?declarations|schema conversion failed"
+    r"|tools\W+\d+\W+(function\W+)?parameters|tool.{0,20}(parameters|schema).{0,20}(invalid|not)",
+    re.I,
+)
 
 
 class Prompt:
@@ -33,33 +52,33 @@ class Prompt:
 
     def __init__(self, provider: Provider, request: ModelRequest) -> None:
         self._provider = provider
-        self._origin = f"{provider.dialect.name} {provider._address().netloc.rpartition('@')[2]}"
-        # A loop's quirks are shared by its fallbacks, so each names the model that it is about.
-        self._scope = f"{self._origin} {provider.model}: "
+        self._origin = origin_of(provider)
         self._names = ToolNames(tool.name for tool in request.tools)
         self._ids = CallIds()
-        ours = (q.removeprefix(self._scope) for q in request.quirks if q.startswith(self._scope))
-        self.request = replace(
-            request, tools=[self._tool(tool) for tool in request.tools], quirks=frozenset(ours)
-        )
+        self.request = replace(request, quirks=quirks_of(provider, request.quirks))
+        self.request.tools = [self._tool(tool) for tool in request.tools]
+        self.request.messages = [_readable(message) for message in request.messages]
+        self._omissions = Omissions(self.request)
         self._reasoning = ReasoningReplay(provider.dialect, self.request)
-        self.request.messages = self._history(request.messages)
+        self.request.messages = self._history(self.request.messages)
         if request.output_schema is not None:
             self._ask_for_schema()
 
-    def quirk_in(self, refusal: str) -> str | None:
+    def quirk_in(self, error: ProviderError, body_bytes: int) -> str | None:
         """What a refusal of this request teaches, unless it was known."""
-        lessons = [
-            self._provider.dialect.learn(refusal, self.request),
-            self._reasoning.learn(refusal),
-            self.request.output_schema and _REFUSES_SCHEMA.search(refusal) and "no_schema",
-            "length of 9" in refusal and "short_ids",
-        ]
+        lessons: list[str | None] = [error.quirk]
+        if error.status in (400, 422) and error.fault is Fault.PERMANENT:
+            lessons += self._lessons_in(str(error))
+        if isinstance(error, AttachmentRefused):
+            lessons.append(self._omissions.after_refusal())
+        elif error.status == 413:
+            lessons.append(self._omissions.after_oversize(body_bytes))
         new = (quirk for quirk in lessons if quirk and quirk not in self.request.quirks)
-        return next((f"{self._scope}{quirk}" for quirk in new), None)
+        return next((scoped(self._provider, quirk) for quirk in new), None)
 
     def receive(self, reply: Reply) -> None:
         """Make a reply ready to store, in place."""
+        move_to_reasoning(reply)
         reply.content, reply.reasoning = storable(reply.content), storable(reply.reasoning)
         reply.refusal = reply.refusal and storable(reply.refusal)
         reply.model = storable(str(reply.model or self._provider.model))
@@ -81,10 +100,27 @@ class Prompt:
             }
         reply.meta["reasoning_carried"] = self._reasoning.carried()
 
+    def _lessons_in(self, refusal: str) -> Iterator[str | None]:
+        if _REFUSES_TOOL_SCHEMA.search(refusal):
+            schemas = [tool.input_schema for tool in self.request.tools]
+            for quirk, rewrite in ("object_roots", with_object_root), ("simple_tools", simplified):
+                if any(rewrite(schema) != schema for schema in schemas):
+                    yield quirk
+        yield self._provider.dialect.learn(refusal, self.request)
+        yield self._reasoning.learn(refusal)
+        if self.request.output_schema and _REFUSES_SCHEMA.search(refusal):
+            yield "no_schema"
+        if "length of 9" in refusal:
+            yield "short_ids"
+
     def _tool(self, tool: ToolSpec) -> ToolSpec:
         schema = tool.input_schema
         if "type" not in schema or "properties" not in schema:
             schema = {"type": "object", "properties": {}, **schema}
+        if "simple_tools" in self.request.quirks:
+            schema = simplified(schema)
+        elif "object_roots" in self.request.quirks:
+            schema = with_object_root(schema)
         return ToolSpec(self._names.to_wire(tool.name), tool.description or "", schema)
 
     def _history(self, messages: list[ChatMessage]) -> list[ChatMessage]:
@@ -98,17 +134,20 @@ class Prompt:
                     for stored, sent in zip(message.tool_calls, turn.tool_calls, strict=True)
                 ]
                 # Providers refuse a turn with nothing in it, or with reasoning alone.
-                if turn.tool_calls or turn.content:
+                if turn.tool_calls or turn.content or (is_paused(turn) and _has_blocks(turn)):
                     history.append(turn)
                 continue
             if not isinstance(message.content, str):
-                message = replace(message, content=_readable(message.content))
+                message = replace(message, content=self._accepted(message.content))
             if message.answers is not None:
                 call = _take(unanswered, message.answers)
                 if call is not message.answers and call != message.answers:
                     message = replace(message, answers=call)
             history.append(message)
         return history
+
+    def _accepted(self, content: Content) -> list[Part]:
+        return [p if isinstance(p, str) else self._omissions.applied_to(p) for p in content]
 
     def _turn(self, message: ChatMessage) -> ChatMessage:
         own = message.native is not None and message.native.get("provider") == self._origin
@@ -144,13 +183,20 @@ def _take(unanswered: list[tuple[str, Call]], answered: Call) -> Call:
     return answered
 
 
-def _readable(content: Content) -> list[Part]:
-    """Text files go as text, which every model reads. Providers refuse blank parts."""
+def _has_blocks(turn: ChatMessage) -> bool:
+    return bool(turn.native and turn.native.get("blocks"))
+
+
+def _readable(message: ChatMessage) -> ChatMessage:
+    """Providers refuse blank parts, a picture sent as a file, and a PDF sent as a picture."""
+    if isinstance(message.content, str):
+        return message
     parts: list[Part] = []
-    for part in content:
-        if isinstance(part, Document) and (text := part._text()) is not None:
-            name = json.dumps(part.name or "", ensure_ascii=False)
-            parts.append(storable(f"<document name={name}>\n{text}\n</document>"))
+    for part in inlined(message.content):
+        if isinstance(part, Document) and part.media_type.startswith("image/"):
+            parts.append(Image(part.data, part.media_type))
+        elif isinstance(part, Image) and part.media_type == "application/pdf":
+            parts.append(Document(part.data))
         elif not isinstance(part, str) or part.strip():
             parts.append(part)
-    return parts
+    return replace(message, content=parts)

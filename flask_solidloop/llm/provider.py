@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
+from ipaddress import ip_address
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
@@ -20,19 +21,22 @@ from flask_solidloop.llm.dialect import Dialect
 from flask_solidloop.llm.dialects import DIALECTS
 from flask_solidloop.llm.pricing import Listing, Price, find_listing
 
+_LOCAL_DOMAINS = (".localhost", ".local", ".internal", ".lan", ".home.arpa", ".svc", ".ts.net")
+
 
 class Provider:
     """A model behind an HTTP API.
 
     The address and the key default to the dialect's environment variables, read on each request.
     A key from the environment never goes to a `base_url` given here.
+    With no `dialect` it speaks chat completions, and Responses where the model demands that.
     """
 
     def __init__(
         self,
         model: str,
         *,
-        dialect: str | Dialect = "openai",
+        dialect: str | Dialect | None = None,
         base_url: str | None = None,
         api_key: str | Callable[[], str | None] | None = None,
         stream: bool = True,
@@ -60,7 +64,7 @@ class Provider:
             if number is not None and not (is_number and 0 < number < math.inf):
                 raise ConfigurationError(f"{name}= takes a number above 0 or None, not {number!r}.")
         self.model = model.strip()
-        self.dialect = _dialect(dialect)
+        self.dialect = _dialect("openai" if dialect is None else dialect)
         self.stream = stream
         self.params = dict(params or {})
         self.headers = dict(headers or {})
@@ -68,6 +72,7 @@ class Provider:
         self.price = price
         self.context_window = context_window
         self.transport = transport
+        self._names_dialect = dialect is not None
         self._base_url = base_url and str(base_url)
         self._api_key = api_key
 
@@ -76,7 +81,7 @@ class Provider:
 
     @property
     def is_priced(self) -> bool:
-        return self.price is not None or self._listing(self.model) is not None
+        return self.price is not None or self._listed_price(self.model) is not None
 
     @property
     def window(self) -> int | None:
@@ -90,7 +95,8 @@ class Provider:
         """Dollars, or `None` if unknown. `model` is the one that the reply names."""
         if usage is None:
             return None
-        price = self.price or self._listing(model or self.model) or self._listing(self.model)
+        price = self.price or self._listed_price(model or self.model)
+        price = price or self._listed_price(self.model)
         return price.cost(usage) if price else None
 
     def check(self) -> None:
@@ -101,6 +107,11 @@ class Provider:
 
     def _listing(self, model: str) -> Listing | None:
         return find_listing(model, self._address().geturl())
+
+    def _listed_price(self, model: str) -> Listing | None:
+        """A model on the host's own network only shares its name with the one that is sold."""
+        listing = self._listing(model)
+        return listing if listing and listing.is_priced and not self._is_local() else None
 
     def _address(self) -> SplitResult:
         variable = self.dialect.base_url_variable
@@ -136,6 +147,12 @@ class Provider:
 
     def _is_official(self) -> bool:
         return self._address().hostname == urlsplit(self.dialect.base_url or "").hostname
+
+    def _is_local(self) -> bool:
+        host = self._address().hostname or ""
+        with suppress(ValueError):
+            return not ip_address(host).is_global
+        return "." not in host or host.endswith(_LOCAL_DOMAINS)
 
 
 def _dialect(dialect: str | Dialect) -> Dialect:

@@ -6,8 +6,9 @@ import re
 
 from flask_solidloop.content import text_of
 from flask_solidloop.errors import ConfigurationError
-from flask_solidloop.llm.chat import ChatMessage, ModelRequest
+from flask_solidloop.llm.chat import ChatMessage, ModelRequest, is_paused
 from flask_solidloop.llm.dialect import JSON, Dialect
+from flask_solidloop.llm.think_tags import GAP
 
 STRATEGIES = frozenset({"echo", "anthropic_signed", "gemini_signed", "xml", "xml!"})
 """Any other strategy is the name of a key."""
@@ -41,12 +42,15 @@ class ReasoningReplay:
         if not native and not reasoning:
             return text, None
 
-        blocks = None
-        if text or message.tool_calls:
+        blocks, came_in_tags = None, False
+        if own and is_paused(message):
+            blocks = native.get("blocks")
+        elif text or message.tool_calls:
+            came_in_tags = GAP in native and "echo" in self._strategies
             stored = None if native.get("turn") in self._stale else native.get("blocks")
             blocks = self._dialect.carry(stored, reasoning, self._request)
         inline = bool(reasoning) and (
-            "xml!" in self._strategies or ("xml" in self._strategies and not blocks)
+            came_in_tags or "xml!" in self._strategies or ("xml" in self._strategies and not blocks)
         )
         if blocks:
             self._chars += len(reasoning)
@@ -54,7 +58,8 @@ class ReasoningReplay:
         if inline:
             self._chars += len(reasoning)
             self._inline_chars += len(reasoning)
-            text = f"<think>{reasoning}</think>\n{text}"
+            gap = native.get(GAP, "\n")
+            text = f"<think>{reasoning}</think>{gap}{text}"
         self._messages += bool(blocks or inline)
         return text, {**native, "blocks": blocks}
 

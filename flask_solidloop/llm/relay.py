@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 
 from flask_solidloop.content import storable
 from flask_solidloop.llm.incoming import MAX_REPLY_BYTES, ReplyTooLarge
+from flask_solidloop.llm.think_tags import ThinkSplitter
 
 Listener: TypeAlias = Callable[[Literal["content", "reasoning"], str], object]
 
@@ -22,6 +23,7 @@ class Relay:
         self._listener = listener
         self._size = 0
         self._half_pair = ""
+        self._splitter = ThinkSplitter()
 
     def __call__(self, kind: Literal["content", "reasoning", "arguments"], text: str) -> None:
         if not text:
@@ -37,9 +39,11 @@ class Relay:
         if "\ud800" <= text[-1] <= "\udbff":
             # The other half of this character comes with the next delta.
             text, self._half_pair = text[:-1], text[-1]
+        pieces = self._splitter.feed(text) if kind == "content" else [(kind, text)]
         try:
-            if text:
-                self._listener(kind, storable(text))
+            for piece_kind, piece in pieces:
+                if piece:
+                    self._listener(piece_kind, storable(piece))
         except Exception as error:
             self.listener_error = error
             raise

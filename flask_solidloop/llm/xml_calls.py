@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from flask_solidloop.content import storable
+from flask_solidloop.exact_json import parse_float
 from flask_solidloop.llm.arguments import as_text, tidy_arguments
 from flask_solidloop.llm.chat import Call, Reply, ToolSpec
 from flask_solidloop.llm.names import ToolNames
@@ -29,7 +30,7 @@ _TAGGED_ARGUMENT = re.compile(
     re.S,
 )
 _ARGUMENT_ENDS = ("</parameter>", "</arg_value>")
-_DECODER = json.JSONDecoder(strict=False)
+_DECODER = json.JSONDecoder(strict=False, parse_float=parse_float)
 
 
 def extract_xml_calls(reply: Reply, tools: Sequence[ToolSpec] = ()) -> None:
@@ -59,6 +60,14 @@ def extract_xml_calls(reply: Reply, tools: Sequence[ToolSpec] = ()) -> None:
         kept_from = position
     if prose:
         reply.content = "".join([*prose, text[kept_from:]]).strip()
+
+
+def tool_called_in(text: str, tools: Sequence[ToolSpec]) -> str | None:
+    """The name of one of these tools that the text has a `<tool_call>` for, if any."""
+    reply = Reply(text)
+    extract_xml_calls(reply, tools)
+    called = {call.name for call in reply.tool_calls}
+    return next((tool.name for tool in tools if tool.name in called), None)
 
 
 def _json_call(text: str, start: int) -> tuple[str, str, int]:
@@ -99,7 +108,7 @@ def _typed(value: str, schema: Any) -> Any:
     choices = [schema, *schema.get("anyOf", ())] if isinstance(schema, dict) else []
     if not any(isinstance(c, dict) and "string" in c.get("type", ()) for c in choices):
         with suppress(ValueError, RecursionError):
-            return json.loads(value)
+            return json.loads(value, parse_float=parse_float)
     return value
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator
 
 import httpx
 
+from flask_solidloop import exact_json
 from flask_solidloop.llm.arguments import parse_arguments
 from flask_solidloop.llm.chat import Finish, Reply, Usage
 from flask_solidloop.llm.dialect import DONE, JSON
@@ -24,7 +24,7 @@ def response_to(request: httpx.Request, body: JSON, reply: Reply) -> httpx.Respo
     whole, events = write(reply, reply.usage or Usage(), reply.model or body.get("model"))
     if not (body.get("stream") or path.endswith(":streamGenerateContent")):
         headers = {"content-type": "application/json"}
-        return httpx.Response(200, headers=headers, content=json.dumps(whole))
+        return httpx.Response(200, headers=headers, content=_json(whole))
     frames = (_frame(event) for event in events)
     return httpx.Response(200, headers={"content-type": "text/event-stream"}, content=frames)
 
@@ -33,7 +33,12 @@ def _frame(event: JSON) -> bytes:
     if event is DONE:
         return b"data: [DONE]\n\n"
     name = f"event: {event['type']}\n" if "type" in event else ""
-    return f"{name}data: {json.dumps(event)}\n\n".encode()
+    return f"{name}data: ".encode() + _json(event) + b"\n\n"
+
+
+def _json(value: JSON) -> bytes:
+    """A lone surrogate becomes its JSON escape."""
+    return exact_json.dumps(value).encode(errors="backslashreplace")
 
 
 def _words(text: str) -> list[str]:

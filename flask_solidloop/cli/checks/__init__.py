@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 import psycopg
 import sqlalchemy as sa
 
-from flask_solidloop.cli.checks import app, database, fleet
+from flask_solidloop.cli.checks import app, database, fleet, providers
 from flask_solidloop.cli.checks.finding import Finding, Status, fault
 from flask_solidloop.engine.runtime import Runtime
 
@@ -25,6 +25,8 @@ CHECKS: dict[str, tuple[Check, str | None]] = {
     "admin": (app.admin, None),
     "agents": (app.agents, None),
 }
+ONLINE_CHECKS: dict[str, tuple[Check, str | None]] = {"providers": (providers.providers, None)}
+_ALL = CHECKS | ONLINE_CHECKS
 
 _FIXES: dict[type, str] = {
     psycopg.errors.QueryCanceled: "Look in pg_stat_activity for what locks or loads the database.",
@@ -38,7 +40,7 @@ _USUAL_FIX = "Check that SQLALCHEMY_DATABASE_URI names a running database that t
 def examine(runtime: Runtime, chosen: Collection[str]) -> Iterator[tuple[str, Finding]]:
     """Runs these checks and those that they depend on."""
     wanted, unwell = {each for name in chosen for each in _with_needs(name)}, set()
-    for name, (check, needs) in CHECKS.items():
+    for name, (check, needs) in _ALL.items():
         if name not in wanted:
             continue
         skipped = Finding(Status.SKIPPED, f"It needs the {needs}.")
@@ -49,7 +51,7 @@ def examine(runtime: Runtime, chosen: Collection[str]) -> Iterator[tuple[str, Fi
 
 
 def _with_needs(name: str | None) -> list[str]:
-    return [name, *_with_needs(CHECKS[name][1])] if name else []
+    return [name, *_with_needs(_ALL[name][1])] if name else []
 
 
 def _findings(check: Check, runtime: Runtime) -> list[Finding]:

@@ -43,6 +43,8 @@ class Anthropic(Dialect):
                 {"name": t.name, "description": t.description, "input_schema": t.input_schema}
                 for t in request.tools
             ]
+        if "cache_control" in body:
+            _add_shared_breakpoints(body, request.params)
         if request.output_schema is not None:
             schema = narrowed(request.output_schema)
             body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
@@ -57,6 +59,18 @@ class Anthropic(Dialect):
 
     def learn(self, refusal: str, request: ModelRequest) -> str | None:
         return "no_cache_control" if "cache_control" in refusal else None
+
+
+def _add_shared_breakpoints(body: JSON, params: JSON) -> None:
+    """The cache holds only prefixes that end at a breakpoint. Other loops share these two."""
+    if (chosen := params.get("cache_control", {})) is None:
+        return
+    # All have one lifetime, since a shorter one may not come before a longer.
+    marker = {"cache_control": body["cache_control"] | chosen}
+    if "tools" in body:
+        body["tools"][-1] |= marker
+    if "system" in body and "system" not in params:
+        body["system"] = [{"type": "text", "text": body["system"], **marker}]
 
 
 def _messages(history: list[ChatMessage]) -> list[JSON]:

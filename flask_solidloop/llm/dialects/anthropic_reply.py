@@ -7,17 +7,13 @@ from collections.abc import Iterator
 from typing import Literal
 
 from flask_solidloop.llm.arguments import as_text, parse_arguments
-from flask_solidloop.llm.chat import Call, Finish, Reply, Usage
+from flask_solidloop.llm.chat import Call, Reply, Usage
 from flask_solidloop.llm.dialect import JSON, OnText
 from flask_solidloop.llm.dialects.fields import tokens
 from flask_solidloop.llm.dialects.layout import call_slot, has_verbatim, text_slot, verbatim
+from flask_solidloop.llm.dialects.stop_reasons import finished
 from flask_solidloop.llm.faults import cut_off
 
-_FINISH = {
-    "max_tokens": Finish.LENGTH,
-    "model_context_window_exceeded": Finish.LENGTH,
-    "refusal": Finish.REFUSED,
-}
 _DELTAS: dict[str, tuple[str, Literal["content", "reasoning", "arguments"]]] = {
     "text_delta": ("text", "content"),
     "thinking_delta": ("thinking", "reasoning"),
@@ -38,6 +34,8 @@ def read_stream(events: Iterator[JSON], on_text: OnText) -> Reply:
                 text = event["delta"].get(key) or ""
                 pieces[event["index"], key].append(text)
                 on_text(kind, text)
+            case "content_block_delta" if event["delta"].get("type") == "compaction_delta":
+                blocks[event["index"]] |= event["delta"] | {"type": "compaction"}
             case "content_block_start":
                 block = blocks[event["index"]] = event["content_block"]
                 on_text("reasoning", block.get("thinking") or "")
@@ -59,10 +57,8 @@ def read_stream(events: Iterator[JSON], on_text: OnText) -> Reply:
 
 
 def read_body(message: JSON) -> Reply:
-    finish = _FINISH.get(message.get("stop_reason") or "", Finish.STOP)
-    reply = Reply(finish=finish, model=message.get("model"), usage=_usage(message.get("usage")))
-    if finish is Finish.REFUSED:
-        reply.refusal = (message.get("stop_details") or {}).get("explanation") or "refusal"
+    reason = message.get("stop_reason")
+    reply = Reply(model=message.get("model"), usage=_usage(message.get("usage")))
     layout, content, reasoning = [], [], []
     for block in message["content"]:
         streamed = block.pop("partial_json", None)
@@ -71,7 +67,7 @@ def read_body(message: JSON) -> Reply:
             layout.append(text_slot(content[-1], {}))
         elif block["type"] == "tool_use":
             # A call that the limit cut off still has an `input`, which looks whole.
-            cut = finish is not Finish.STOP and block is message["content"][-1]
+            cut = reason in ("max_tokens", "refusal") and block is message["content"][-1]
             arguments = streamed or ("" if cut else as_text(block.get("input")))
             reply.tool_calls.append(Call(block.get("id") or "", block.get("name") or "", arguments))
             layout.append(call_slot({}))
@@ -87,7 +83,7 @@ def read_body(message: JSON) -> Reply:
             layout.append(verbatim(block | arguments_of_server_tool))
     reply.content, reply.reasoning = "".join(content), "".join(reasoning)
     reply.native = {"blocks": layout} if has_verbatim(layout) else None
-    return reply
+    return finished(reply, reason, (message.get("stop_details") or {}).get("explanation"))
 
 
 def _usage(usage: JSON | None) -> Usage | None:

@@ -63,7 +63,7 @@ class Gemini(Dialect):
                 "responseMimeType": "application/json",
                 "responseJsonSchema": request.output_schema,
             }
-        body["contents"] = _contents(request.messages, target)
+        body["contents"] = _contents(request, target)
         return body
 
     def decode(self, body: JSON) -> Reply:
@@ -77,11 +77,11 @@ def _is_vertex(target: Target) -> bool:
     return "aiplatform." in target.base_url or "/projects/" in target.base_url
 
 
-def _contents(history: list[ChatMessage], target: Target) -> list[JSON]:
+def _contents(request: ModelRequest, target: Target) -> list[JSON]:
     contents: list[JSON] = []
     results: list[ChatMessage] = []
     with_ids = False
-    for message in history:
+    for message in request.messages:
         if message.role == "tool":
             results.append(message)
             continue
@@ -90,15 +90,20 @@ def _contents(history: list[ChatMessage], target: Target) -> list[JSON]:
         if message.role == "assistant":
             # Ids go back only where Gemini gave them. Without them it pairs results by order.
             with_ids = bool(message.native and message.native.get("ids"))
-            contents.append({"role": "model", "parts": _model_parts(message, target, with_ids)})
+            parts = _model_parts(message, target, with_ids, "sign_all_calls" in request.quirks)
+            contents.append({"role": "model", "parts": parts})
         elif parts := _parts(message.content):
             contents.append({"role": "user", "parts": parts})
     return contents + _results(results, with_ids)
 
 
-def _model_parts(message: ChatMessage, target: Target, with_ids: bool) -> list[JSON]:
+def _model_parts(
+    message: ChatMessage, target: Target, with_ids: bool, sign_all: bool
+) -> list[JSON]:
     native = message.native or {}
-    needs_signature = not (native.get("unsigned") and native.get("model") == target.model)
+    needs_signature = sign_all or not (
+        native.get("unsigned") and native.get("model") == target.model
+    )
     parts = []
     for held, fields in laid_out(message):
         if isinstance(held, Call):
@@ -107,7 +112,7 @@ def _model_parts(message: ChatMessage, target: Target, with_ids: bool) -> list[J
             if needs_signature:
                 stand_in = VERTEX_STAND_IN if _is_vertex(target) else STUDIO_STAND_IN
                 part.setdefault("thoughtSignature", stand_in)
-                needs_signature = False
+                needs_signature = sign_all
             parts.append(part)
         elif held is None:
             parts.append(fields)

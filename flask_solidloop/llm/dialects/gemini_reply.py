@@ -9,11 +9,8 @@ from flask_solidloop.llm.chat import Call, Finish, Reply, Usage
 from flask_solidloop.llm.dialect import DONE, JSON, OnText
 from flask_solidloop.llm.dialects.fields import tokens
 from flask_solidloop.llm.dialects.layout import call_slot, text_slot, verbatim
-from flask_solidloop.llm.faults import Fault, ProviderError, cut_off
-
-_FINISH = {"": Finish.STOP, "STOP": Finish.STOP, "MAX_TOKENS": Finish.LENGTH}
-"""Google keeps adding reasons, nearly all of them filters, so the rest are refusals."""
-_GARBLED = {"MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "OTHER"}
+from flask_solidloop.llm.dialects.stop_reasons import finished
+from flask_solidloop.llm.faults import cut_off
 
 
 def read_body(body: JSON) -> Reply:
@@ -62,26 +59,22 @@ class _Turn:
                 self.reason, self._explanation = reason, candidate.get("finishMessage")
 
     def reply(self) -> Reply:
-        words = ": ".join(filter(None, [self.reason, self._explanation]))
-        if self.reason in _GARBLED:
-            raise ProviderError(words, Fault.TRANSIENT)
-        finish = _FINISH.get(self.reason, Finish.REFUSED)
         signed = any("thoughtSignature" in entry["fields"] for entry in self._layout)
         native = {
             "blocks": self._layout if signed else None,
             "unsigned": bool(self._calls) and not signed,
             "ids": any(call.id for call in self._calls),
         }
-        return Reply(
+        reply = Reply(
             content="".join(self._content),
             reasoning="".join(self._reasoning),
             tool_calls=self._calls,
-            finish=finish,
-            refusal=words if finish is Finish.REFUSED else None,
             usage=_usage(self._usage) if self._usage else None,
             model=self._model,
             native={key: value for key, value in native.items() if value} or None,
         )
+        # Google keeps adding reasons, nearly all of them filters.
+        return finished(reply, self.reason, self._explanation, unknown=Finish.REFUSED)
 
     def _add_part(self, part: JSON) -> None:
         signed = {"thoughtSignature": sign} if (sign := part.get("thoughtSignature")) else {}

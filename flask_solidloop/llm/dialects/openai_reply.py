@@ -5,29 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from flask_solidloop.llm.chat import Call, Finish, Reply, Usage
+from flask_solidloop.llm.chat import Call, Reply, Usage
 from flask_solidloop.llm.dialect import DONE, JSON, OnText
 from flask_solidloop.llm.dialects.fields import tokens
 from flask_solidloop.llm.dialects.openai_calls import CallAssembly
+from flask_solidloop.llm.dialects.stop_reasons import finished
 from flask_solidloop.llm.faults import cut_off, reported_error
 
 THINKING_PARTS = "thinking_parts"
 """Stands in a turn's `fields` for Mistral's way: typed parts inside `content`."""
 
-_FINISH = {
-    "length": Finish.LENGTH,
-    "model_length": Finish.LENGTH,
-    "max_tokens": Finish.LENGTH,
-    "content_filter": Finish.REFUSED,
-    "sensitive": Finish.REFUSED,
-}
 _CACHED_ELSEWHERE = (
     "cached_tokens",
     "num_cached_tokens",
     "prompt_cache_hit_tokens",
     "cache_read_input_tokens",
 )
-_FAILED = {"error", "abort", "network_error", "insufficient_system_resource"}
 
 
 def read_body(body: JSON) -> Reply:
@@ -72,27 +65,25 @@ class _Turn:
                 continue
             self._has_choice = True
             self.finish_reason = choice.get("finish_reason") or self.finish_reason
-            if choice.get("error") or self.finish_reason in _FAILED:
-                raise reported_error(choice.get("error") or f"Finished with {self.finish_reason}.")
+            if choice.get("error"):
+                raise reported_error(choice["error"])
             self._add_delta(choice[key] if key == "message" else choice.get(key) or {}, key)
             break
 
     def reply(self) -> Reply:
         if not self._has_choice:
             raise cut_off()
-        refusal = "".join(self._refusal)
-        finish = Finish.REFUSED if refusal else _FINISH.get(self.finish_reason, Finish.STOP)
         in_details = (piece for _, pieces in self._details for piece in pieces)
-        return Reply(
+        reply = Reply(
             content="".join(self._content),
             reasoning="".join(self._reasoning or in_details),
             tool_calls=[Call(call.id, call.name, call.arguments) for call in self._calls.calls],
-            finish=finish,
-            refusal=(refusal or self.finish_reason) if finish is Finish.REFUSED else None,
+            refusal="".join(self._refusal) or None,
             usage=_usage(self._usage) if self._usage else None,
             model=self._model,
             native={"blocks": blocks} if (blocks := self._blocks()) else None,
         )
+        return finished(reply, self.finish_reason)
 
     def _add_delta(self, delta: JSON, key: str) -> None:
         for field in ("reasoning_content", "reasoning"):

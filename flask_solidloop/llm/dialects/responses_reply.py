@@ -10,7 +10,8 @@ from flask_solidloop.llm.chat import Call, Finish, Reply, Usage
 from flask_solidloop.llm.dialect import JSON, OnText
 from flask_solidloop.llm.dialects.fields import tokens
 from flask_solidloop.llm.dialects.layout import call_slot, has_verbatim, text_slot, verbatim
-from flask_solidloop.llm.faults import cut_off, reported_error
+from flask_solidloop.llm.dialects.stop_reasons import finished
+from flask_solidloop.llm.faults import ProviderError, cut_off, reported_error
 
 _DELTAS: dict[str, Literal["content", "reasoning", "arguments"]] = {
     "response.output_text.delta": "content",
@@ -45,6 +46,11 @@ def read_body(response: JSON) -> Reply:
     if response.get("error") or response.get("status") in ("failed", "cancelled"):
         raise reported_error(response.get("error") or f"The response is {response['status']}.")
     if response.get("status") in ("queued", "in_progress"):
+        if response.get("background"):
+            raise ProviderError(
+                f"The response {response.get('id')} runs in the background, where nothing fetches "
+                "it. Remove background from params, or pass stream=True."
+            )
         raise cut_off()
     reply = Reply(model=response.get("model"), usage=_usage(response.get("usage")))
     layout, content, reasoning, refusal, phase = [], [], [], [], None
@@ -70,15 +76,13 @@ def read_body(response: JSON) -> Reply:
         else:
             layout.append(verbatim(item))
     reply.content, reply.reasoning = "".join(content), "".join(reasoning)
-
-    reason = (response.get("incomplete_details") or {}).get("reason")
-    if any(refusal) or reason == "content_filter":
-        reply.finish, reply.refusal = Finish.REFUSED, "".join(refusal) or reason
-    elif response.get("status") == "incomplete":
-        reply.finish = Finish.LENGTH
+    reply.refusal = "".join(refusal) or None
     native = {"blocks": layout if has_verbatim(layout) else None, "phase": phase}
     reply.native = {key: value for key, value in native.items() if value} or None
-    return reply
+    reason = (response.get("incomplete_details") or {}).get("reason")
+    if response.get("status") == "incomplete":
+        reason = reason or "length"
+    return finished(reply, reason, unknown=Finish.LENGTH)
 
 
 def _call(item: JSON) -> Call:
