@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 
-from flask_solidloop import Postpone
+from flask_solidloop import Postpone, Provider
 from flask_solidloop.engine import tracing
 from flask_solidloop.testing import call, run_jobs, script
 
@@ -110,7 +110,26 @@ def test_content_is_opt_in_and_every_name_is_the_conventions(make_site, spans):
     assert [m["parts"][0]["type"] for m in asked] == ["text", "tool_call", "tool_call_response"]
     assert "Found." in turn.attributes["gen_ai.output.messages"]
     names = {name for span in spans() for name in span.attributes if name.startswith("gen_ai")}
+    # The conventions have renamed `cache_creation` to this since the package's constants froze.
+    names.remove("gen_ai.usage.cache_write.input_tokens")
     assert names <= {value for value in vars(gen_ai_attributes).values() if isinstance(value, str)}
+
+
+@pytest.mark.parametrize(
+    ("provider", "name"),
+    [
+        (Provider("m", dialect="gemini"), "gcp.gemini"),
+        (Provider("m", base_url="https://ours.openai.azure.com/openai/v1"), "azure.ai.openai"),
+        (Provider("m", base_url="https://gateway.test", stream=False), "openai"),
+    ],
+)
+def test_a_turns_span_names_who_served_it(site, spans, provider, name):
+    agent = site.agent(provider=provider)
+    script(agent, "Hi.")
+    site.run(agent)
+    facts = spans()[-1].attributes
+    assert (facts["gen_ai.provider.name"], facts["server.port"]) == (name, 443)
+    assert ("gen_ai.response.time_to_first_chunk" in facts) is provider.stream
 
 
 def test_the_package_imports_without_the_extra():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
@@ -44,6 +44,7 @@ def exhausted(step: TurnStep, provider: Provider) -> Exhausted | None:
         budget = _budget_of(step, owner)
         if budget is None:
             continue
+        step.budgets.append(budget)
         require_price(budget, provider)
         for spent, allowed, unit in (
             (owner.spent_tokens, budget.tokens, "tokens"),
@@ -55,6 +56,12 @@ def exhausted(step: TurnStep, provider: Provider) -> Exhausted | None:
                 why = f"It has spent {used}. resume(budget=Budget(...)) allows more."
                 return Exhausted(owner.id, Reason.BUDGET, why)
     return None
+
+
+def require_prices(step: TurnStep, provider: Provider) -> None:
+    """For a provider that a layer chose, after `exhausted` has read the budgets."""
+    for budget in step.budgets:
+        require_price(budget, provider)
 
 
 def require_price(budget: Budget, provider: Provider) -> None:
@@ -69,18 +76,18 @@ def stored(budget: Budget) -> dict[str, Any]:
     return {name: None if limit is None else str(limit) for name, limit in vars(budget).items()}
 
 
-def restored(limits: dict[str, Any]) -> Budget:
+def restored(limits: dict[str, Any], agents: Budget | None = None) -> Budget:
+    """The parts that `resume(budget=)` has set, and the agent's own for the rest."""
     kinds: dict[str, Any] = {"tokens": lambda t: int(Decimal(t)), "cost": Decimal, "seconds": float}
-    return Budget(**{name: text and kinds[name](text) for name, text in limits.items()})
+    named = {name: kinds[name](text) for name, text in limits.items() if text is not None}
+    return replace(agents or Budget(), **named)
 
 
 def _budget_of(step: TurnStep, owner: LoopRow) -> Budget | None:
-    if owner.budget is not None:
-        return restored(owner.budget)
     if owner.agent not in step.runtime.agents:
         raise ConfigurationError(
             f"This worker has no agent {owner.agent!r}, whose budget this loop shares. Register it."
         )
     agent = step.agent if owner is step.loop else step.runtime.agents[owner.agent]._of(owner)
     budget: Budget | None = setting(agent, "budget")
-    return budget
+    return restored(owner.budget, budget) if owner.budget else budget

@@ -34,6 +34,8 @@ class Draft:
         self.exchanges: list[tuple[str, WireRecord]] = []
         """Those to log, each with its model."""
         self.was_sent = False
+        self.is_held = False
+        """Only the admin sees its text before the commit."""
         self.seconds = 0.0
         self._texts = {"content": _Text([]), "reasoning": _Text([])}
         self._charges: list[tuple[Usage, Decimal | None]] = []
@@ -50,7 +52,8 @@ class Draft:
         chunks = []
         for kind, text in self._texts.items():
             if fresh := text.pieces[text.shown :]:
-                chunks.append(live.Chunk(self.id, kind, text.shown_length, "".join(fresh)))
+                label = live.HELD + kind if self.is_held else kind
+                chunks.append(live.Chunk(self.id, label, text.shown_length, "".join(fresh)))
                 text.offered = text.shown + len(fresh), text.shown_length + len(chunks[-1].text)
         return chunks
 
@@ -58,8 +61,8 @@ class Draft:
         for text in self._texts.values():
             text.shown, text.shown_length = text.offered
 
-    def charge(self, provider: Provider, reply: Reply) -> None:
-        self._charges.append((reply.usage or Usage(), provider.cost(reply.usage, reply.model)))
+    def charge(self, provider: Provider, usage: Usage | None, model: str | None = None) -> None:
+        self._charges.append((usage or Usage(), provider.cost(usage, model)))
 
     def charge_estimate(self, provider: Provider, usage: Usage) -> None:
         """For a reply that came without its usage. It counts against budgets alone."""

@@ -54,6 +54,8 @@ class Memories:
 
     def __init__(self) -> None:
         self.capacity = 32
+        self.quirks: frozenset[str] = frozenset()
+        """What one loop learned of a model that holds for every loop."""
         self._by_loop: dict[int, Memory] = {}
         self._lock = Lock()
 

@@ -22,6 +22,8 @@ class Stack(Generic[T]):
         self._layers = (*outer, *inner)
         self._inner = frozenset(map(_name, inner))
         self._is_built_in = True
+        self._vetting: tuple[Middleware[T], ...] = ()
+        """The host's layers that must pass a reply before viewers get its text."""
 
     def __iter__(self) -> Iterator[str]:
         return map(_name, self._layers)
@@ -29,21 +31,29 @@ class Stack(Generic[T]):
     def __repr__(self) -> str:
         return f"<Stack {', '.join(self)}>"
 
-    def use(self, layer: Layer) -> Layer:
-        """Adds a layer just outside `event_logging`. It works as a decorator too."""
+    def use(self, layer: Layer, *, live_text: bool = False) -> Layer:
+        """Adds a layer just outside `event_logging`. It works as a decorator too.
+
+        Viewers get a reply's text once the layers have passed it. With `live_text=True` this
+        layer does not hold it back.
+        """
         inner = (index for index, name in enumerate(self) if name in self._inner)
-        return self._put(layer, next(inner, len(self._layers)))
+        return self._put(layer, next(inner, len(self._layers)), live_text)
 
-    def insert_before(self, name: str | Middleware[T], layer: Layer) -> Layer:
-        return self._put(layer, self._index(name))
+    def insert_before(
+        self, name: str | Middleware[T], layer: Layer, *, live_text: bool = False
+    ) -> Layer:
+        return self._put(layer, self._index(name), live_text)
 
-    def insert_after(self, name: str | Middleware[T], layer: Layer) -> Layer:
-        return self._put(layer, self._index(name) + 1)
+    def insert_after(
+        self, name: str | Middleware[T], layer: Layer, *, live_text: bool = False
+    ) -> Layer:
+        return self._put(layer, self._index(name) + 1, live_text)
 
-    def replace(self, name: str | Middleware[T], layer: Layer) -> Layer:
+    def replace(self, name: str | Middleware[T], layer: Layer, *, live_text: bool = False) -> Layer:
         index = self._index(name)
         was_inner = _name(self._layers[index]) in self._inner
-        self._put(layer, index, in_place_of=1)
+        self._put(layer, index, live_text, in_place_of=1)
         if was_inner:
             self._inner |= {_name(layer)}
         return layer
@@ -52,6 +62,10 @@ class Stack(Generic[T]):
         index = self._index(name)
         self._layers = self._layers[:index] + self._layers[index + 1 :]
 
+    @property
+    def _holds_text(self) -> bool:
+        return any(layer in self._layers for layer in self._vetting)
+
     def _copy(self) -> Self:
         return copy(self)
 
@@ -59,13 +73,15 @@ class Stack(Generic[T]):
         innermost: Next[T] = _nothing
         reduce(_around, reversed(self._layers), innermost)(subject)
 
-    def _put(self, layer: Layer, index: int, in_place_of: int = 0) -> Layer:
+    def _put(self, layer: Layer, index: int, live_text: bool, in_place_of: int = 0) -> Layer:
         if not callable(layer) or iscoroutinefunction(layer):
             raise ConfigurationError(
                 f"A middleware is a plain function, def layer(turn, call_next), not {layer!r}."
             )
         self._layers = (*self._layers[:index], layer, *self._layers[index + in_place_of :])
         self._is_built_in = False
+        if not live_text:
+            self._vetting += (layer,)
         return layer
 
     def _index(self, name: str | Middleware[T]) -> int:

@@ -1,29 +1,34 @@
 """A loop's history as a request holds it, and a guess at its size."""
 
+from collections.abc import Iterable
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import cached_property
+from itertools import groupby
 
 from pydantic_core import to_json
 
-from flask_solidloop.content import Image, attachments_of, text_of
+from flask_solidloop.content import Document, Image, attachments_of, inlined, text_of
 from flask_solidloop.engine.memory import Memory
 from flask_solidloop.llm.chat import ChatMessage, ModelRequest, ToolSpec
 from flask_solidloop.llm.provider import Provider
+from flask_solidloop.llm.quirks import quirks_of, scoped
 from flask_solidloop.store.history import Entry
-from flask_solidloop.store.loops import LoopRow
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_IMAGE = 1500
 RESULT_SHARE = 0.25
 """Of the window, for one tool result."""
+RESULTS_SHARE = 0.5
+"""Of the window, for all the results of one turn."""
+_WINDOW = "window "
 
 SUMMARY_FOLLOWS = "The conversation so far was too long, and has been replaced by this summary:"
 
 
 class History:
-    def __init__(self, memory: Memory, window: int | None) -> None:
-        self.window = window
+    def __init__(self, memory: Memory, *windows: int | None) -> None:
+        self.window = window = min(filter(None, windows), default=None)
         self.system = memory.system_prompt
         self.tools = [
             ToolSpec(tool.name, tool.description, tool.input_schema)
@@ -31,14 +36,14 @@ class History:
             for tool in session.tools
         ]
         self.checkpoint = memory.checkpoint
-        self.entries = list(map(self._fitted, memory.entries)) if window else memory.entries
+        self.entries = _with_results_cut(memory.entries, window) if window else memory.entries
 
-    def fill(self, request: ModelRequest) -> None:
-        request.system, request.tools = self.system, self.tools
-        request.messages = [entry.message for entry in self.entries]
+    def messages(self) -> list[ChatMessage]:
+        messages = [entry.message for entry in self.entries]
         if self.checkpoint:
             summary = f"{SUMMARY_FOLLOWS}\n\n{self.checkpoint.message.content}"
-            request.messages.insert(0, ChatMessage("user", summary))
+            messages.insert(0, ChatMessage("user", summary))
+        return messages
 
     @cached_property
     def estimate(self) -> int:
@@ -51,22 +56,19 @@ class History:
         tokens += tokens_of(self.checkpoint.message) if self.checkpoint else 0
         return tokens + tokens_in(self.system or "") + len(to_json(self.tools)) // BYTES_PER_TOKEN
 
-    def _fitted(self, entry: Entry) -> Entry:
-        message = entry.message
-        if self.window is None or message.role != "tool":
-            return entry
-        text = text_of(message.content)
-        short = shortened(text, int(self.window * RESULT_SHARE))
-        if short is text:
-            return entry
-        attached = attachments_of(message.content)
-        return replace(
-            entry, message=replace(message, content=[short, *attached] if attached else short)
-        )
+
+def learned_window(quirks: Iterable[str], provider: Provider) -> int | None:
+    """The most tokens that this loop's overflows have shown this provider to take."""
+    lines = [line for line in quirks if f": {_WINDOW}" in line]
+    sizes = [quirk.removeprefix(_WINDOW) for quirk in quirks_of(provider, lines)] if lines else []
+    return min(map(int, sizes), default=None)
 
 
-def window_of(loop: LoopRow, provider: Provider) -> int | None:
-    return min(filter(None, [provider.window, loop.overflow_tokens]), default=None)
+def with_window(quirks: list[str], provider: Provider, tokens: int | None) -> list[str]:
+    """The quirks with this as the provider's learned window. `None` forgets it."""
+    prefix = scoped(provider, _WINDOW)
+    others = [line for line in quirks if not line.startswith(prefix)]
+    return [*others, f"{prefix}{tokens}"] if tokens else others
 
 
 def unshare(request: ModelRequest) -> None:
@@ -91,10 +93,43 @@ def tokens_in(text: str) -> int:
 
 
 def tokens_of(message: ChatMessage) -> int:
+    content = inlined(message.content)
     calls = "".join(call.name + call.arguments for call in message.tool_calls)
-    files = sum(
-        TOKENS_PER_IMAGE + (0 if isinstance(part, Image) else len(part.data) // 100)
-        for part in attachments_of(message.content)
-    )
+    files = sum(map(tokens_of_file, attachments_of(content)))
     framing = 10 * (1 + len(message.tool_calls))
-    return framing + files + tokens_in(text_of(message.content) + message.reasoning + calls)
+    return framing + files + tokens_in(text_of(content) + message.reasoning + calls)
+
+
+def tokens_of_file(part: Image | Document) -> int:
+    return TOKENS_PER_IMAGE + (0 if isinstance(part, Image) else len(part.data) // 100)
+
+
+def _with_results_cut(entries: list[Entry], window: int) -> list[Entry]:
+    """A cut depends only on the results of its own turn, so later requests repeat it exactly."""
+    fitted: list[Entry] = []
+    for are_results, run in groupby(entries, lambda entry: entry.message.role == "tool"):
+        if not are_results:
+            fitted += run
+            continue
+        results = [(entry, text_of(inlined(entry.message.content))) for entry in run]
+        most = _tokens_for_each([tokens_in(text) for _, text in results], window)
+        fitted += (_cut(entry, text, most) for entry, text in results)
+    return fitted
+
+
+def _tokens_for_each(sizes: list[int], window: int) -> int:
+    """The small results stay whole, and the large ones share the rest equally."""
+    most, room = int(window * RESULT_SHARE), int(window * RESULTS_SHARE)
+    for done, size in enumerate(sorted(sizes)):
+        if min(size, most) > (share := room // (len(sizes) - done)):
+            return share
+        room -= min(size, most)
+    return most
+
+
+def _cut(entry: Entry, text: str, tokens: int) -> Entry:
+    if (short := shortened(text, tokens)) is text:
+        return entry
+    attached = attachments_of(inlined(entry.message.content))
+    content = [short, *attached] if attached else short
+    return replace(entry, message=replace(entry.message, content=content))

@@ -19,7 +19,19 @@ from flask_solidloop.llm.provider import Provider
 
 Facts = dict[str, Any]
 
-_PROVIDER_NAMES = {"openai_responses": "openai", "gemini": "gcp.gen_ai"}
+_PROVIDERS_BY_DIALECT = {"openai_responses": "openai", "gemini": "gcp.gen_ai"}
+_PROVIDERS_BY_HOST = {
+    "generativelanguage.googleapis.com": "gcp.gemini",
+    "aiplatform.googleapis.com": "gcp.vertex_ai",
+    "openai.azure.com": "azure.ai.openai",
+    "services.ai.azure.com": "azure.ai.inference",
+    "api.anthropic.com": "anthropic",
+    "api.deepseek.com": "deepseek",
+    "api.groq.com": "groq",
+    "api.mistral.ai": "mistral_ai",
+    "api.perplexity.ai": "perplexity",
+    "api.x.ai": "x_ai",
+}
 
 
 @contextmanager
@@ -51,36 +63,46 @@ def _of_turn(step: TurnStep) -> Facts:
     assert step.turn
     request, reply = step.turn.request, step.reply
     facts = _of_provider(step.turn.provider, was_reached=step.draft.was_sent)
-    facts |= _of_reply(reply) if reply else {}
+    facts |= _of_reply(reply, step.turn.provider.stream) if reply else {}
+    facts["gen_ai.output.type"] = "json" if request.output_schema else None
+    facts["gen_ai.conversation.compacted"] = step.memory.checkpoint and True
     if step.runtime.settings.trace_content:
         facts["gen_ai.system_instructions"] = _json(_parts(request.system or ""))
         facts["gen_ai.input.messages"] = _json([_message(each) for each in request.messages])
         if reply:
             parts = _parts(reply.content, reply.tool_calls)
-            answer = {"role": "assistant", "parts": parts, "finish_reason": _finish(reply)}
+            answer = {"role": "assistant", "parts": parts}
             facts["gen_ai.output.messages"] = _json([answer])
     return facts
 
 
 def _of_provider(provider: Provider, *, was_reached: bool) -> Facts:
     dialect = provider.dialect.name
-    return {
-        "gen_ai.provider.name": _PROVIDER_NAMES.get(dialect, dialect),
+    facts: Facts = {
+        "gen_ai.provider.name": _PROVIDERS_BY_DIALECT.get(dialect, dialect),
         "gen_ai.request.model": provider.model,
-        "server.address": provider._address().hostname if was_reached else None,
+        "gen_ai.request.stream": provider.stream or None,
     }
+    if was_reached:
+        address = provider._address()
+        facts["server.address"] = host = address.hostname or ""
+        facts["server.port"] = address.port or (443 if address.scheme == "https" else 80)
+        for ending, name in _PROVIDERS_BY_HOST.items():
+            if host.endswith(ending):
+                facts["gen_ai.provider.name"] = name
+    return facts
 
 
-def _of_reply(reply: Reply) -> Facts:
+def _of_reply(reply: Reply, was_streamed: bool) -> Facts:
     usage = reply.usage
     return {
         "gen_ai.response.model": reply.model,
         "gen_ai.response.finish_reasons": [_finish(reply)],
-        "gen_ai.response.time_to_first_chunk": reply.ttft,
+        "gen_ai.response.time_to_first_chunk": reply.ttft if was_streamed else None,
         "gen_ai.usage.input_tokens": usage and usage.prompt,
         "gen_ai.usage.output_tokens": usage and usage.completion,
         "gen_ai.usage.cache_read.input_tokens": usage and usage.cached,
-        "gen_ai.usage.cache_creation.input_tokens": usage and usage.cache_write,
+        "gen_ai.usage.cache_write.input_tokens": usage and usage.cache_write,
     }
 
 

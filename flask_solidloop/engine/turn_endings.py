@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
+import logging
+import re
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from flask_solidloop.content import storable
-from flask_solidloop.engine import call_transitions, faults, output, transitions
+from flask_solidloop.engine import call_transitions, faults, output, prompt, transitions
 from flask_solidloop.engine.change import Change
 from flask_solidloop.engine.step import Outcome
-from flask_solidloop.llm.chat import Call, Finish, Reply
-from flask_solidloop.llm.faults import Fault, ProviderError
+from flask_solidloop.llm.chat import Call, Finish, Reply, is_paused
+from flask_solidloop.llm.faults import Fault, ModelUnavailable, PromptBlocked, ProviderError
+from flask_solidloop.llm.omissions import is_omission_quirk
+from flask_solidloop.llm.provider import Provider
+from flask_solidloop.llm.responses_switch import is_switch_quirk
+from flask_solidloop.llm.xml_calls import tool_called_in
 from flask_solidloop.mcp.faults import McpFault, McpUnavailable
 from flask_solidloop.store.loops import LoopRow
 from flask_solidloop.store.states import Reason
 
 if TYPE_CHECKING:
+    from flask_solidloop.engine.turn import Turn
     from flask_solidloop.engine.turn_step import TurnStep
+
+logger = logging.getLogger("flask_solidloop")
 
 MOST_CALLS = 1000
 MOST_MISFITS = 3
@@ -26,8 +36,8 @@ LONGEST_WAIT = 300
 LONGEST_LAST_WAIT = 86_400
 
 
-def of_reply(step: TurnStep, reply: Reply) -> Outcome[LoopRow]:
-    reply.model = reply.model or (step.turn.provider.model if step.turn else None)
+def of_reply(step: TurnStep, turn: Turn, reply: Reply) -> Outcome[LoopRow]:
+    reply.model = reply.model or turn.provider.model
     if reply.finish is Finish.REFUSED:
         return step.failing(Reason.REFUSED, f"The model refused: {reply.refusal or reply.content}")
     if reply.finish is Finish.LENGTH and not reply.tool_calls:
@@ -35,6 +45,8 @@ def of_reply(step: TurnStep, reply: Reply) -> Outcome[LoopRow]:
         why = f"The {what} was cut off at the limit of output tokens. Raise it in params=."
         return step.failing(Reason.TRUNCATED, why)
     if step.cut is not None:
+        if not _is_by_model(step, reply):
+            reply.content = step.model_text or ""
         if not reply.content.strip():
             return step.failing(Reason.CONTEXT_OVERFLOW, "The model wrote an empty summary.")
         return partial(_checkpoint, step, reply, step.cut)
@@ -43,22 +55,32 @@ def of_reply(step: TurnStep, reply: Reply) -> Outcome[LoopRow]:
             f"The model made {len(reply.tool_calls):,} calls at once. The limit is {MOST_CALLS:,}."
         )
         return step.failing(Reason.PROVIDER_ERROR, why)
-    objection = (
-        None if reply.tool_calls else output.objection(step.settings.output_type, reply.content)
-    )
+    if reply.tool_calls or is_paused(reply):
+        return partial(_answer, step, reply, None)
+    if (flaw := _why_no_answer(turn, reply)) and _is_by_model(step, reply):
+        return of_provider_error(step, turn.provider, ProviderError(flaw, Fault.TRANSIENT))
+    objection = output.objection(step.settings.output_type, reply.content)
+    if objection and not _is_by_model(step, reply):
+        return step.failing(Reason.REFUSED, f"A middleware answered: {reply.content}")
     return partial(_answer, step, reply, objection)
 
 
-def of_provider_error(step: TurnStep, error: ProviderError) -> Outcome[LoopRow]:
+def of_provider_error(step: TurnStep, provider: Provider, error: ProviderError) -> Outcome[LoopRow]:
     loop, settings, why = step.loop, step.settings, str(error)
-    if error.quirk and error.quirk not in loop.quirks:
-        return step.ending(why, partial(_learn, error.quirk))
-    if error.fault is Fault.PERMANENT:
-        return step.failing(Reason.PROVIDER_ERROR, why)
-    if error.fault is Fault.OVERFLOW:
-        return step.ending(why, partial(_overflow, step, why))
-
     tries, each = len(settings.providers) * settings.tries_each, settings.tries_each
+    if error.quirk and error.quirk not in loop.quirks:
+        if is_switch_quirk(error.quirk):
+            step.runtime.memories.quirks |= {error.quirk}
+        return step.ending(why, partial(_learn, error.quirk))
+    if isinstance(error, ModelUnavailable) and loop.failures < tries - each:
+        logger.warning("The turn goes to a fallback. %s: %s", provider.model, why)
+        return step.ending(why, partial(_retry, (loop.failures // each + 1) * each, 0))
+    if error.fault is Fault.PERMANENT:
+        reason = Reason.REFUSED if isinstance(error, PromptBlocked) else Reason.PROVIDER_ERROR
+        return step.ending(why, partial(_give_up, reason, why))
+    if error.fault is Fault.OVERFLOW:
+        return step.ending(why, partial(_overflow, step, provider, error))
+
     failures, asked = loop.failures + 1, error.retry_after
     if asked and asked > (LONGEST_WAIT if failures <= tries - each else LONGEST_LAST_WAIT):
         failures += -failures % each
@@ -103,14 +125,52 @@ def _learn(quirk: str, change: Change, loop: LoopRow) -> None:
     loop.quirks = [*loop.quirks, quirk]
 
 
-def _overflow(step: TurnStep, why: str, change: Change, loop: LoopRow) -> None:
+def _give_up(reason: Reason, why: str, change: Change, loop: LoopRow) -> None:
+    """Leaving attachments out has not helped, so the next try has them again."""
+    loop.quirks = [line for line in loop.quirks if not is_omission_quirk(line)]
+    transitions.fail(change, loop, reason, why)
+
+
+def _overflow(
+    step: TurnStep, provider: Provider, error: ProviderError, change: Change, loop: LoopRow
+) -> None:
     """The window is smaller than this request. If that was known, nothing more can be cut."""
-    known = loop.overflow_tokens
-    if step.settings.compaction is None or (known is not None and step.estimate >= known):
-        loop.overflow_tokens = None
-        transitions.fail(change, loop, Reason.CONTEXT_OVERFLOW, why)
-    else:
-        loop.overflow_tokens = max(1, int(0.9 * step.estimate))
+    known = prompt.learned_window(loop.quirks, provider)
+    if step.settings.compaction and (known is None or step.estimate < known):
+        window = min(max(1, int(0.9 * step.estimate)), error._window or step.estimate + 1)
+        loop.quirks = prompt.with_window(loop.quirks, provider, window)
+        return
+    why = str(error)
+    if not step.may_compact:
+        why += " A middleware answered the request for a summary. Let turn.is_compaction pass."
+    loop.quirks = prompt.with_window(loop.quirks, provider, None)
+    transitions.fail(change, loop, Reason.CONTEXT_OVERFLOW, why)
+
+
+def _is_by_model(step: TurnStep, reply: Reply) -> bool:
+    """A layer that kept one passage, or most of the words, has only edited the model's reply."""
+    if step.model_text is None:
+        return False
+    if reply.content == step.model_text or (reply.content and reply.content in step.model_text):
+        return True
+    before, after = (
+        Counter(re.findall(r"\w+", t.lower())) for t in (step.model_text, reply.content)
+    )
+    return (before & after).total() > before.total() / 2
+
+
+def _why_no_answer(turn: Turn, reply: Reply) -> str | None:
+    """Why a reply that has no calls cannot complete the loop either."""
+    text, request = reply.content.strip(), turn.request
+    if tool := tool_called_in(text or reply.reasoning, request.tools):
+        return (
+            f"The model wrote a <tool_call> of {tool!r} as text, and the tool did not run. Turn on "
+            "the server's tool parser, or use the middleware parse_xml_tool_calls."
+        )
+    # After its tools' results, a model may have nothing to add.
+    if not text and request.messages and request.messages[-1].role != "tool":
+        return "The model's reply was empty."
+    return None
 
 
 def _checkpoint(step: TurnStep, reply: Reply, cut: int, change: Change, loop: LoopRow) -> None:
@@ -127,7 +187,7 @@ def _answer(
     loop.steps += 1
     loop.recent_steps += 1
     loop.failures = loop.reclaims = 0
-    loop.needs_turn = bool(reply.tool_calls)
+    loop.needs_turn = bool(reply.tool_calls) or is_paused(reply)
     call_transitions.open_calls(
         change,
         loop,
@@ -142,7 +202,7 @@ def _answer(
         transitions.tell_model(change, loop, objection, meta={"generated": True})
         if loop.misfits > MOST_MISFITS:
             transitions.fail(change, loop, Reason.INVALID_OUTPUT, objection)
-    elif not reply.tool_calls:
+    elif not loop.needs_turn:
         loop.answer_id = step.draft.id
 
 

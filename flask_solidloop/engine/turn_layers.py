@@ -1,9 +1,10 @@
 """The built-in model middleware, outermost first."""
 
-from copy import deepcopy
+from dataclasses import replace
 
-from flask_solidloop.engine import briefing, compaction, output, prompt, turn_endings
+from flask_solidloop.engine import briefing, prompt, turn_endings
 from flask_solidloop.engine.middleware import Next, Stack
+from flask_solidloop.engine.request_plan import Replan, RequestPlan
 from flask_solidloop.engine.step import Verdict
 from flask_solidloop.engine.turn import Turn
 from flask_solidloop.llm.chat import Usage
@@ -19,7 +20,7 @@ def error_handling(turn: Turn, call_next: Next[Turn]) -> None:
     try:
         call_next(turn)
     except ProviderError as error:
-        raise Verdict(turn_endings.of_provider_error(turn._step, error)) from error
+        raise Verdict(turn_endings.of_provider_error(turn._step, turn.provider, error)) from error
     except McpFault as fault:
         raise Verdict(turn_endings.of_mcp_fault(turn._step, fault)) from fault
 
@@ -33,25 +34,19 @@ def agent_initialization(turn: Turn, call_next: Next[Turn]) -> None:
 
 def message_building(turn: Turn, call_next: Next[Turn]) -> None:
     """Fills `turn.request` from the history, or asks for a summary if that has grown too long."""
-    step, provider = turn._step, turn.provider
-    settings, request = step.settings, turn.request
-    history = prompt.History(step.memory, prompt.window_of(step.loop, provider))
-    request.params = deepcopy(provider.params) | request.params
-    request.headers = provider.headers | request.headers
-    request.quirks = frozenset(step.loop.quirks)
-
-    if head := compaction.head_of(history, settings.compaction, step.loop.overflow_tokens):
-        step.cut = compaction.ask_for_summary(request, history, head)
-        step.estimate = prompt.tokens_of(request.messages[0])
-    else:
-        history.fill(request)
-        request.reasoning_strategies = settings.reasoning_strategies
-        if settings.output_type:
-            request.output_schema = output.schema(settings.output_type)
-        step.estimate = history.estimate
-    if step.is_customised:
-        prompt.unshare(request)
-    call_next(turn)
+    step, provider, unfilled = turn._step, turn.provider, replace(turn.request)
+    plan = RequestPlan(step, provider)
+    while True:
+        step.plan = plan
+        plan.fill(turn.request)
+        turn._add_provider_settings()
+        turn.request.quirks = step.runtime.memories.quirks.union(step.loop.quirks)
+        if step.is_customised:
+            prompt.unshare(turn.request)
+        try:
+            return call_next(turn)
+        except Replan as replan:
+            plan, turn._provider, turn.request = replan.plan, provider, replace(unfilled)
 
 
 def event_logging(turn: Turn, call_next: Next[Turn]) -> None:
@@ -70,20 +65,27 @@ def response_parsing(turn: Turn, call_next: Next[Turn]) -> None:
     call_next(turn)
     if step.exchange is None or step.exchange is earlier:
         return
-    draft, reply = step.draft, None
+    draft, reply, usage = step.draft, None, None
     try:
         with step.shift.broadcast.showing(draft):
             turn.reply = reply = step.exchange.read(None if turn.is_compaction else draft.write)
-        draft.charge(turn.provider, reply)
+        step.model_text, usage = reply.content, reply.usage
+        draft.charge(turn.provider, usage, reply.model)
+    except ProviderError as error:
+        if usage := error._usage:
+            draft.charge(turn.provider, usage)
+        raise
     finally:
         written = reply.content + reply.reasoning if reply else draft.text("content")
-        if (reply or written) and not (reply and reply.usage):
+        if (reply or written) and not usage:
             draft.charge_estimate(turn.provider, Usage(step.estimate, prompt.tokens_in(written)))
 
 
 def network_calling(turn: Turn, call_next: Next[Turn]) -> None:
     """Sends the request. What earlier layers wrote is committed, to free the connection."""
     step = turn._step
+    if step.plan and turn.reply is None:
+        step.plan.check_fits(turn.provider)
     commit_keeping_rows(step.session)
     transport = step.runtime.transport_of(step.loop.agent)
     step.exchange = exchange = Exchange(turn.provider, turn.request, transport)

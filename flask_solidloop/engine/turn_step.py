@@ -11,11 +11,14 @@ from flask_solidloop.engine import allowances, faults, transitions, turn_endings
 from flask_solidloop.engine.agent_settings import TurnSettings
 from flask_solidloop.engine.change import Change, Claim
 from flask_solidloop.engine.draft import Draft
+from flask_solidloop.engine.middleware import Stack
+from flask_solidloop.engine.request_plan import RequestPlan
 from flask_solidloop.engine.shift import Shift
 from flask_solidloop.engine.step import Outcome, Step
 from flask_solidloop.engine.turn import Turn
 from flask_solidloop.engine.wire import McpLog
 from flask_solidloop.errors import ConfigurationError, Pause, Postpone
+from flask_solidloop.limits import Budget
 from flask_solidloop.llm.chat import Reply
 from flask_solidloop.llm.exchange import Exchange
 from flask_solidloop.store.loops import LoopRow
@@ -33,38 +36,51 @@ class TurnStep(Step[LoopRow]):
         self.mcp_log = McpLog(self.loop.id)
         self.turn: Turn | None = None
         self.exchange: Exchange | None = None
-        self.cut: int | None = None
-        """In a compaction, the first position that the summary does not stand for."""
-        self.estimate = 0
-        """The tokens of the request."""
+        self.plan: RequestPlan | None = None
+        self.may_compact = True
+        self.budgets: list[Budget] = []
+        """The loop's own and its ancestors'."""
+        self.model_text: str | None = None
+        """What the model wrote, before any layer changed it. `None` if it was not asked."""
 
     def work(self) -> Outcome[LoopRow]:
         if faults.subject_is_gone(self.agent):
             return self.failing(Reason.SUBJECT_DELETED, faults.SUBJECT_IS_GONE)
         self.settings = settings = TurnSettings.of(self.agent)
         self.deadline = self.started + settings.max_duration
-        self.turn = turn = Turn(self, settings.provider_after(self.loop.failures))
-        if exhausted := allowances.exhausted(self, turn.provider):
+        provider = settings.provider_after(self.loop.failures)
+        self.turn = Turn(self, provider)
+        if exhausted := allowances.exhausted(self, provider):
             return self.ending(exhausted.why, exhausted.pause)
 
         stack = self.runtime.llm_middlewares._copy()
         self.agent.configure_llm_middlewares(stack)
         self.is_customised = not stack._is_built_in
+        self.draft.is_held = stack._holds_text
+        reply = self._run_layers(stack, self.turn)
+        if self.cut is not None and self.model_text is None:
+            # A layer answered the request for a summary, so the turn goes ahead without one.
+            self.may_compact, self.plan, self.turn = False, None, Turn(self, provider)
+            reply = self._run_layers(stack, self.turn)
+        if not self.draft.was_sent and reply.usage:
+            self.draft.charge(self.turn.provider, reply.usage, reply.model)
+        return turn_endings.of_reply(self, self.turn, reply)
+
+    def _run_layers(self, stack: Stack[Turn], turn: Turn) -> Reply:
         try:
             stack._run(turn)
         finally:
             self.draft.seconds = self.elapsed
             if self.exchange:
                 self.exchange.close()
-
         if not isinstance(turn.reply, Reply):
             raise ConfigurationError(
                 "The turn has no reply. A middleware calls call_next(turn), or sets turn.reply to "
                 "a Reply."
             )
-        if not self.draft.was_sent and turn.reply.usage:
-            self.draft.charge(turn.provider, turn.reply)
-        return turn_endings.of_reply(self, turn.reply)
+        if not {"response_parsing", "network_calling"} <= set(stack):
+            self.model_text = turn.reply.content  # The host has put its own client in their place.
+        return turn.reply
 
     def after(self, error: BaseException) -> Outcome[LoopRow]:
         if isinstance(error, Postpone):
@@ -125,6 +141,16 @@ class TurnStep(Step[LoopRow]):
 
     def hand_back(self, change: Change, loop: LoopRow) -> None:
         transitions.abandon_turn(change, loop, "Its worker shut down.")
+
+    @property
+    def cut(self) -> int | None:
+        """In a compaction, the first position that the summary does not stand for."""
+        return self.plan.cut if self.plan else None
+
+    @property
+    def estimate(self) -> int:
+        """The tokens of the request."""
+        return self.plan.estimate if self.plan else 0
 
     @property
     def reply(self) -> Reply | None:

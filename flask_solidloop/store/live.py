@@ -13,6 +13,9 @@ from flask_solidloop.store.states import MessageStatus
 CHANNEL = "solidloop_live"
 """A notice is a doorbell too: the ids of loops that have changed, with commas between."""
 
+HELD = "held "
+"""Comes before a chunk's kind when a middleware may yet reject its reply."""
+
 _IDS_PER_NOTICE = 350  # A NOTIFY holds under 8,000 bytes.
 _NOTIFY = sa.select(sa.func.pg_notify(CHANNEL, sa.bindparam("ids")))
 # The lock keeps text from arriving behind the sweep of a delete that has yet to commit.
@@ -29,7 +32,7 @@ _APPEND = sa.text("""
 class Chunk:
     message_id: int
     kind: str
-    """`content` or `reasoning`."""
+    """`content` or `reasoning`, perhaps after `HELD`."""
     start: int
     """How many characters of this kind came before it."""
     text: str
@@ -56,7 +59,7 @@ def written(connection: sa.Connection, message_id: int) -> dict[str, str]:
     texts = {"content": "", "reasoning": ""}
     chunks = sa.select(table.c.kind, table.c.text).filter_by(message_id=message_id)
     for kind, text in connection.execute(chunks.order_by(table.c.start)):
-        texts[kind] += text
+        texts[kind.removeprefix(HELD)] += text
     return texts
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from flask_solidloop.store import calls, loops, messages
-from flask_solidloop.store.live import Chunk
+from flask_solidloop.store.live import HELD, Chunk
 from flask_solidloop.store.models import live_text
 from flask_solidloop.store.states import LoopStatus, Role, WaitingFor, is_at_rest
 
@@ -18,15 +18,17 @@ _loop, _message, _call, _chunk = loops.table.c, messages.table.c, calls.table.c,
 _STANDING = sa.select(*_loop["revision", "status", "waiting_for", "draft_id"]).where(
     _loop.id == sa.bindparam("loop")
 )
-_CHUNKS = (
-    sa.select(live_text)
+_KIND = sa.func.replace(_chunk.kind, HELD, "")
+_ALL_CHUNKS = (
+    sa.select(_chunk.message_id, _KIND, _chunk.start, _chunk.text)
     .where(_chunk.message_id == sa.bindparam("draft"))
     .where(
-        (_chunk.kind == "content") & (_chunk.start >= sa.bindparam("content"))
-        | (_chunk.kind == "reasoning") & (_chunk.start >= sa.bindparam("reasoning"))
+        (_KIND == "content") & (_chunk.start >= sa.bindparam("content"))
+        | (_KIND == "reasoning") & (_chunk.start >= sa.bindparam("reasoning"))
     )
     .order_by(_chunk.kind.desc(), _chunk.start)
 )
+_PUBLIC_CHUNKS = _ALL_CHUNKS.where(~_chunk.kind.startswith(HELD))
 _SAID = (_message.loop_id == sa.bindparam("loop"), ~_message.hidden)
 _BY_A_PERSON = (_message.role == Role.USER) & ~_message.meta.has_key("generated")
 _LAST_ASKED = sa.select(sa.func.max(_message.position)).where(*_SAID, _BY_A_PERSON)
@@ -109,6 +111,8 @@ def read(
             "content": had.content.length if "text" in include else None,
             "reasoning": had.reasoning.length if "reasoning" in include else None,
         }
-        rows = connection.execute(_CHUNKS, {"draft": progress.draft_id, **offsets})
+        # Only the admin can ask for "revision".
+        chunks = _ALL_CHUNKS if "revision" in include else _PUBLIC_CHUNKS
+        rows = connection.execute(chunks, {"draft": progress.draft_id, **offsets})
         progress.chunks = [Chunk(*row) for row in rows]
     return progress

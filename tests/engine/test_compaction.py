@@ -6,9 +6,10 @@ from itertools import pairwise
 import httpx
 import pytest
 
-from flask_solidloop import Compaction, Finish, Provider, Reply
+from flask_solidloop import Compaction, Document, Finish, Image, Provider, Reply
 from flask_solidloop.testing import call, run_jobs, script
 from tests.harness.site import die, sent
+from tests.llm.bodies import texts_in
 
 WINDOW = 8000
 
@@ -106,6 +107,49 @@ def test_a_compacted_loop_can_be_forked(site, index):
     run_jobs()
     assert ("Summary" in sent(model.requests[asked])[0][1]) == (index < 0)
     assert (fork.output, len(fork.messages)) == ("Done.", 24)
+
+
+def test_parallel_results_share_the_window(site):
+    site.tools.tool(lambda size: "x" * size, name="act")
+    agent = site.agent(provider=Provider("test", context_window=WINDOW))
+    calls = [call("act", size=size) for size in [7000] * 8 + [500]]
+    model = script(agent, calls, "Done.")
+    assert site.run(agent).output == "Done."
+    assert len(json.dumps(model.requests[-1])) // 4 < 0.7 * WINDOW
+    assert sent(model.requests[-1])[-1] == ("tool", "x" * 500)
+
+
+def test_a_text_file_in_a_result_is_cut_like_any_text(site):
+    site.tools.tool(lambda: Document(b"x" * 100_000, name="a.txt"), name="act")
+    agent = site.agent(provider=Provider("test", context_window=WINDOW))
+    model = script(agent, call("act"), "Done.")
+    assert site.run(agent).output == "Done."
+    assert len(json.dumps(model.requests[-1])) // 4 < WINDOW
+
+
+def test_an_overflow_on_a_fallback_says_nothing_of_the_main_model(site):
+    site.tools.tool(lambda: "x" * 40_000, name="act")
+    main = Provider("main", context_window=1_000_000)
+    agent = site.agent(provider=main, fallbacks=[Provider("small")], max_retries=0)
+    overflow = httpx.Response(400, json={"error": {"code": "context_length_exceeded"}})
+    model = script(agent, call("act"), httpx.Response(529), overflow, "Done.", "Again.")
+    loop = site.run(agent)
+    site.commit(loop.send("More."))
+    run_jobs()
+    whole = [(r["model"], ("tool", "x" * 40_000) in sent(r)) for r in model.requests[2:]]
+    assert whole == [("small", True), ("small", False), ("main", True)]
+
+
+def test_a_summary_is_written_from_the_files_too(site):
+    agent = site.agent(compaction=Compaction(at_tokens=200, keep_tokens=20))
+    model = script(agent, "Noted. " * 20, "A summary.", "Done.")
+    files = [Document(b"Total: 77", name="a.txt"), Document(b"%PDF-1"), Image(b"..", "image/png")]
+    loop = site.run(agent, ["Read these. " * 100, *files])
+    site.commit(loop.send("Go on."))
+    run_jobs()
+    asked = "".join(texts_in(model.requests[1]))
+    assert all(text in asked for text in ("Total: 77", files[1].base64, files[2].base64))
+    assert loop.output == "Done."
 
 
 def test_a_summary_that_was_cut_off_replaces_nothing(site):

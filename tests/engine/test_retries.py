@@ -66,6 +66,29 @@ def test_a_permanent_fault_fails_the_loop_at_once(site, answer, reason, words):
     assert words in loop.error
 
 
+UNAVAILABLE = [
+    (402, {"message": "Insufficient credits"}),
+    (429, {"message": "You exceeded your current quota", "code": "insufficient_quota"}),
+    (400, {"message": "Your credit balance is too low to access the Anthropic API."}),
+    (404, {"message": "The model `first` does not exist", "code": "model_not_found"}),
+    (404, {"message": "model: first", "type": "not_found_error"}),
+    (404, {"message": "models/first is not found for API version v1beta"}),
+    (404, {"message": "model 'first' not found"}),
+    (400, {"message": "It is gone", "code": "model_decommissioned"}),
+    (200, {"message": "You exceeded your current quota", "code": "insufficient_quota"}),
+]
+
+
+@pytest.mark.parametrize(("status", "error"), UNAVAILABLE)
+def test_no_credit_or_no_such_model_goes_to_the_fallback_at_once(site, status, error):
+    agent = site.agent(provider=Provider("first"), fallbacks=[Provider("second")])
+    refusals = [httpx.Response(status, json={"error": error}) for _ in range(3)]
+    model = script(agent, refusals[0], "Hi.", *refusals[1:])
+    assert site.run(agent).output == "Hi."
+    assert site.run(agent).reason == "provider_error"
+    assert [request["model"] for request in model.requests] == ["first", "second"] * 2
+
+
 @pytest.fixture
 def spender(site):
     site.tools.tool(lambda: "ok", name="act")
@@ -105,6 +128,30 @@ def test_a_budget_of_seconds_counts_work_and_not_waiting(site):
     site.commit(loop.send("More"), loop.resume(budget=Budget(seconds=loop.model_seconds / 2)))
     run_jobs()
     assert loop.reason == "budget"
+
+
+def test_resume_changes_only_the_parts_of_the_budget_that_it_names(site, spender):
+    loop = site.run(spender(Budget(tokens=200, cost=0.4), turns=9))
+    site.commit(loop.resume(budget=Budget(tokens=900)))
+    run_jobs()
+    assert (loop.reason, loop.cost) == ("budget", Decimal("0.4"))
+
+
+@pytest.mark.parametrize(
+    ("model", "address"),
+    [
+        ("gemma-3", "https://generativelanguage.googleapis.com"),
+        ("deepseek-chat", "http://localhost:11434"),
+        ("mistral-small-latest", "http://192.168.1.20:8000"),
+        ("gpt-4o", "http://ollama:11434"),
+    ],
+)
+def test_a_model_listed_without_a_price_or_run_locally_is_unpriced(site, model, address):
+    provider = Provider(model, base_url=address)
+    free, capped = site.agent("Free", provider=provider), site.agent(provider=provider)
+    capped.budget = Budget(cost=1)
+    script(free, "Hi."), script(capped, "Hi.")
+    assert (site.run(free).cost, site.run(capped).reason) == (None, "configuration")
 
 
 def test_a_cost_budget_without_a_price_fails_before_the_first_request(site):

@@ -6,7 +6,7 @@ import pytest
 from flask import request
 from pydantic import BaseModel
 
-from flask_solidloop import InvalidTransition, Loop
+from flask_solidloop import InvalidTransition, Loop, Pause
 from flask_solidloop.engine import streaming
 from flask_solidloop.engine.audience import Audience
 from flask_solidloop.testing import call, script
@@ -141,7 +141,7 @@ def test_text_that_a_middleware_changed_is_reset(site, writing):
         call_next(turn)
         turn.reply.content = turn.reply.content.upper()
 
-    site.solidloop.llm_middlewares.use(shout)
+    site.solidloop.llm_middlewares.use(shout, live_text=True)
     loop, first, second = writing()
     live, guarded = Poller(f"/{loop.id}"), Poller(f"/{loop.id}?include=answers")
     live.poll(site), guarded.poll(site), first.open(), second.open()
@@ -150,6 +150,40 @@ def test_text_that_a_middleware_changed_is_reset(site, writing):
 
     assert texts(live.events) == ["ONE TWÖ 🙂 THREE"]
     assert names(guarded.events) == ["message", "end"]
+
+
+@pytest.mark.parametrize("is_passed", [True, False])
+def test_text_waits_for_a_layer_to_pass_it_but_the_admin_sees_it(site, writing, is_passed):
+    @site.solidloop.llm_middlewares.use
+    def no_promises(turn, call_next):
+        call_next(turn)
+        if not is_passed:
+            raise Pause("The answer makes a promise.")
+
+    site.solidloop.admin_auth(lambda request: "me")
+    loop, first, second = writing()
+    customer = Poller(f"/{loop.id}?include=text&include=reasoning")
+    admin = Poller(f"/solidloop/loops/{loop.id}/stream")
+    assert customer.poll(site) == []
+    assert texts(admin.poll(site)) + texts(admin.events, "reasoning") == ["One ", "Hm."]
+    first.open(), second.open(), loop.wait(30)
+    customer.poll(site)
+    for events in customer.events, pairs(loop.stream(include=["text", "reasoning"])):
+        seen = texts(events) + texts(events, "reasoning")
+        assert seen == (["One twö 🙂 three", "Hm."] if is_passed else [])
+
+
+@pytest.mark.parametrize("how", ["insert_before", "insert_after", "replace", "delete"])
+def test_text_is_live_when_no_layer_holds_it_back(site, writing, how):
+    def tag(turn, call_next):
+        call_next(turn)
+
+    stack = site.solidloop.llm_middlewares
+    if how == "delete":
+        stack.delete(stack.use(tag))
+    else:
+        getattr(stack, how)("event_logging", tag, live_text=True)
+    assert texts(Poller(f"/{writing()[0].id}").poll(site)) == ["One "]
 
 
 def test_a_lost_chunk_is_made_up_for_by_the_final_text(site, writing):

@@ -1,10 +1,12 @@
 import pytest
 
+from demo_app.services import serve
 from flask_solidloop import Provider
 from flask_solidloop.testing import script
 from tests.llm import oracles
 from tests.llm.bodies import calls_in, history_in, results_in
 from tests.llm.gateway import Gateway
+from tests.llm.openai_server import create_openai
 
 
 @pytest.fixture
@@ -31,6 +33,16 @@ def scripted_agent(site):
             ids = [call_id for call_id, _, _ in calls_in(history_in(body))]
             assert ids == [call_id for call_id, _ in results_in(history_in(body))]
             assert all(ids.count(call_id) == 1 for call_id in ids if call_id is not None)
+
+
+@pytest.fixture
+def openai(monkeypatch):
+    """Where the environment sends a provider with no address. Gives the requests that came."""
+    app = create_openai()
+    with serve(app, port=0) as address:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{address}/v1")
+        monkeypatch.setenv("OPENAI_API_KEY", "only-for-tests")
+        yield app.seen
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from flask_solidloop import Document, Image, Provider
-from flask_solidloop.testing import call
+from flask_solidloop.testing import call, run_jobs
 from tests.llm.asking import each_dialect, follow_up, refusal, sent, user
 from tests.llm.bodies import texts_in
 from tests.llm.recordings import walk
@@ -68,7 +68,9 @@ def test_a_pdf_is_known_by_its_start(name):
     ("data", "name", "told"),
     [
         ("Köln".encode("cp1252"), "a.csv", "not UTF-8"),
-        ("Bonn".encode("utf-16"), "a.txt", "not UTF-8"),
+        ("Bonn".encode("utf-16-le"), "a.txt", "not UTF-8"),
+        ("Bonn".encode("utf-32"), "a.txt", "not UTF-8"),
+        ("José,£12".encode("cp1252"), "a.csv", "charset=windows-1252"),
         (b"PK\x03\x04\xff", "a.docx", "pass its media_type"),
         (b"", "a.pdf", "is empty"),
         ("a.pdf", None, "takes the file's bytes"),
@@ -77,6 +79,50 @@ def test_a_pdf_is_known_by_its_start(name):
 def test_a_file_that_the_model_would_get_garbled_is_refused(data, name, told):
     with pytest.raises(ValueError, match=told):
         Document(data, name=name)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "media_type"),
+    [
+        ("utf-16", ""),
+        ("utf-16", "text/csv; charset=windows-1252"),
+        ("utf-16-be", "text/csv; charset=UTF-16BE"),
+        ("cp1252", "text/csv; charset=windows-1252"),
+        ("cp1252", 'application/vnd.ms-excel; name="a.csv";\r\n Charset="ISO-8859-1"'),
+        ("utf-8", "text/csv; charset=unknown-8bit"),
+    ],
+)
+def test_a_document_is_read_by_its_mark_or_its_charset(site, scripted_agent, encoding, media_type):
+    agent, model = scripted_agent("openai", "Read.")
+    document = Document("José,£12,€3".encode(encoding), media_type, "a.csv")
+    loop = site.run(agent, [document])
+    assert '<document name="a.csv">\nJosé,£12,€3\n</document>' in texts_in(model.requests[0])
+    assert loop.messages[0].content == [document]
+
+
+def test_a_stored_document_loads_even_if_a_new_one_like_it_is_refused(site, scripted_agent):
+    agent, _ = scripted_agent("openai", "Read.")
+    loop = site.start(agent, [Document(b"Bonn")])
+    site.sql("UPDATE solid_loop.attachments SET data = :data", data="Bonn".encode("utf-16-le"))
+    run_jobs()
+    assert loop.output == "Read."
+
+
+@pytest.mark.parametrize(
+    ("part", "block", "media_type"),
+    [
+        (lambda: Image(b"\x89PNG\r\n\x1a\n.", "image/jpeg"), "image", "image/png"),
+        (lambda: Image(b"\xff\xd8\xff\xe0.", "application/octet-stream"), "image", "image/jpeg"),
+        (lambda: Image(b"RIFF\n...WEBP.", "image/png"), "image", "image/webp"),
+        (lambda: Image(b"%PDF-1.7", "image/png"), "document", "application/pdf"),
+        (lambda: Document(b"GIF89a\xff", name="scan.pdf"), "image", "image/gif"),
+    ],
+)
+def test_a_file_goes_as_what_its_bytes_are(site, scripted_agent, part, block, media_type):
+    agent, model = scripted_agent("anthropic", "Seen.")
+    site.run(agent, [part()])
+    [sent_part] = model.requests[0]["messages"][0]["content"]
+    assert (sent_part["type"], sent_part["source"]["media_type"]) == (block, media_type)
 
 
 class Line(BaseModel):

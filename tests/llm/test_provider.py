@@ -18,6 +18,7 @@ from tests.llm.asking import (
     sent,
     stream,
 )
+from tests.llm.recordings import walk
 
 VERTEX = "https://aiplatform.googleapis.com/v1/projects/p/locations/global"
 GENERATE = "models/m:streamGenerateContent?alt=sse"
@@ -188,3 +189,13 @@ def test_the_sdks_types_would_catch_a_wrong_request(dialect, mistake):
     message.update(mistake)
     with pytest.raises(ValueError, match="validation error"):
         oracles.validate(dialect, body)
+
+
+@pytest.mark.parametrize("chosen", [{}, {"ttl": "1h"}, None])
+def test_anthropics_cache_is_shared_for_the_tools_and_the_prompt(site, scripted_agent, chosen):
+    provider = Provider("m", dialect="anthropic", params={"cache_control": chosen})
+    agent, model = scripted_agent("anthropic", "Hi.", provider=provider, system_prompt="Be brief.")
+    site.run(agent)
+    marks = {path[0]: v for path, v in walk(model.requests[0]) if path[-1:] == ("cache_control",)}
+    places = [] if chosen is None else ["cache_control", "system", "tools"]
+    assert marks == {place: {"type": "ephemeral", **chosen} for place in places}

@@ -42,6 +42,9 @@ def heard_and_read(provider):
 @pytest.mark.parametrize("name", REPLIES)
 def test_a_reply_is_read_as_the_official_sdk_reads_it(name):
     expected = RECORDINGS[name]["expected"]
+    if expected["content"].startswith("<think>"):  # The SDKs leave these tags in the text.
+        thought, _, answer = expected["content"].removeprefix("<think>").partition("</think>")
+        expected = expected | {"content": answer.lstrip(), "reasoning": thought}
     for pieces in splits(name):
         heard, reply = heard_and_read(provider_of(RECORDINGS[name], pieces))
 

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flask_solidloop import Reply, parse_xml_tool_calls
+from flask_solidloop import Call, Provider, Reply, parse_xml_tool_calls
 from flask_solidloop.llm.arguments import parse_arguments
 from flask_solidloop.llm.names import ToolNames
 from flask_solidloop.llm.xml_calls import extract_xml_calls
-from flask_solidloop.testing import call
+from flask_solidloop.testing import call, script
 from tests.llm.asking import each_dialect, tool
 from tests.llm.bodies import calls_in, history_in
 from tests.llm.recordings import walk
@@ -51,9 +51,15 @@ def test_no_two_names_collide(names):
 WRITTEN = 'Let me see.\n<tool_call>\n{"name": "echo", "arguments": {"text": "hi"}}\n</tool_call>'
 
 
-def test_a_call_in_the_text_is_only_text_by_default(site, scripted_agent):
-    agent, _ = scripted_agent("openai", WRITTEN)
-    assert (site.run(agent).output, site.notes()) == (WRITTEN, [])
+def test_by_default_a_call_in_the_text_neither_runs_nor_is_an_answer(site, scripted_agent):
+    loop = site.run(scripted_agent("openai", WRITTEN, max_retries=0)[0])
+    assert (loop.reason, loop.output, site.notes()) == ("retries_exhausted", None, [])
+    assert "parse_xml_tool_calls" in loop.error
+
+
+@pytest.mark.parametrize("text", [f"```\n{WRITTEN}\n```", WRITTEN.replace("echo", "other")])
+def test_a_call_that_is_quoted_or_names_no_tool_is_only_text(site, scripted_agent, text):
+    assert site.run(scripted_agent("openai", text)[0]).output == text
 
 
 @pytest.mark.parametrize("dialect", ["openai", "anthropic"])
@@ -116,3 +122,29 @@ def test_a_call_that_is_only_shown_is_not_made(frame):
 def test_a_closing_tag_inside_a_json_string_is_part_of_it():
     text = '<tool_call>{"name": "a_b", "arguments": {"code": "</tool_call>"}}</tool_call>'
     assert extracted(text) == ("", [("a.b", {"code": "</tool_call>"})])
+
+
+@each_dialect
+@pytest.mark.parametrize("streamed", [True, False])
+def test_numbers_keep_their_digits(site, dialect, streamed):
+    arguments = '{"a": 1.234567890123456789, "b": [1e999]}'
+    agent = site.agent(provider=Provider("m", dialect=dialect, stream=streamed))
+    script(agent, Call("c", "pay", arguments), "Done.")
+    site.run(agent)
+    assert site.sql("SELECT raw_arguments FROM solid_loop.tool_calls") == [(arguments,)]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        '{"name": "pay", "arguments": {"a": 1.234567890123456789}}',
+        "<function=pay><parameter=a>1.234567890123456789</parameter></function>",
+    ],
+)
+def test_numbers_in_a_call_written_as_text_keep_their_digits(site, written):
+    site.solidloop.llm_middlewares.use(parse_xml_tool_calls)
+    agent = site.agent()
+    script(agent, f"<tool_call>{written}</tool_call>", "Done.")
+    site.run(agent)
+    stored = site.sql("SELECT raw_arguments FROM solid_loop.tool_calls")
+    assert stored == [('{"a": 1.234567890123456789}',)]
