@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterable
 from itertools import count
 from sys import maxsize
 from threading import Event, Lock
@@ -10,9 +11,13 @@ from typing import Any
 
 import dramatiq
 import sqlalchemy as sa
-from dramatiq_postgres.broker import PostgresBroker, PostgresConsumer
+from dramatiq_postgres.broker import QUERIES, PostgresBroker, PostgresConsumer
+from dramatiq_postgres.utils import QueryManager, raise_connection_error, transaction
 
 from flask_solidloop.store.transactions import is_waited_out
+
+# The library's own are global, and a broker of the host's points them at its schema and prefix.
+_QUERIES = QueryManager(QUERIES.queries)
 
 
 class Broker(PostgresBroker):  # type: ignore[misc]
@@ -61,6 +66,7 @@ class Broker(PostgresBroker):  # type: ignore[misc]
 
 class _Consumer(PostgresConsumer):  # type: ignore[misc]
     wakeup: Event
+    buffer: list[dramatiq.Message[Any]]
 
     def __init__(self, *, broker: Broker, queue_name: str, **options: Any) -> None:
         super().__init__(broker=broker, queue_name=queue_name, **options)
@@ -74,9 +80,22 @@ class _Consumer(PostgresConsumer):  # type: ignore[misc]
             broker.line[self.queue_name] = self.wakeup  # Before counting, so that no ack misses it.
             if (free := broker.free_threads) > 0 and next(iter(broker.line)) == self.queue_name:
                 del broker.line[self.queue_name]
-                super().claim(min(limit, free))
+                rows = self._execute(
+                    _QUERIES.CLAIM, self.queue_name, min(limit, free), broker.worker_id
+                )
+                self.buffer += [dramatiq.Message(**json.loads(payload)) for (payload,) in rows]
                 broker.taken.update(message.message_id for message in self.buffer)
         broker.call_next_in_line()
+
+    def requeue(self, messages: Iterable[dramatiq.MessageProxy]) -> None:
+        if ids := [message.message_id for message in messages]:
+            self._execute(_QUERIES.REQUEUE, ids)
+
+    @raise_connection_error  # type: ignore[untyped-decorator]
+    def _execute(self, query: str, *parameters: Any) -> list[Any]:
+        with transaction(self.get_consume_conn()) as cursor:
+            cursor.execute(query, parameters)
+            return list(cursor) if cursor.description else []
 
     def ack(self, message: dramatiq.MessageProxy) -> None:
         """The claim's transaction removed its row. If there was none, the reaper rings again."""

@@ -1,5 +1,6 @@
 """A job as a Dramatiq message."""
 
+import json
 from datetime import datetime
 from typing import Any
 from uuid import UUID
@@ -20,7 +21,8 @@ def ring(connection: sa.Connection, job: Job, at: datetime) -> None:
         options={},
         message_id=str(job.id),
     )
-    queue.enqueue(connection, job.id, job.kind.queue, message.encode().decode(), at)
+    # Not `message.encode()`: Dramatiq's encoder is global, and the host may have replaced it.
+    queue.enqueue(connection, job.id, job.kind.queue, json.dumps(message.asdict()), at)
 
 
 def job_of(actor_name: str, *args: Any) -> Job:

@@ -2,7 +2,9 @@
 
 import dramatiq
 import dramatiq.broker
+import pytest
 from dramatiq_postgres import PostgresBroker
+from dramatiq_postgres.broker import QUERIES
 from psycopg_pool import ConnectionPool
 
 from flask_solidloop.store.queue import Queue
@@ -32,6 +34,23 @@ def test_each_side_runs_its_own_jobs_and_leaves_the_others(site, monkeypatch):
     assert site.start(agent).wait(30).output == "Done."
     until(lambda: len(mailed) == 3)
     assert sorted(mailed) == ["From a tool.", "From before.", "Side by side."]
+
+
+@pytest.mark.parametrize("options", [{"schema": "jobs"}, {"prefix": "shop_"}])
+def test_the_hosts_broker_may_have_its_own_table(site, options):
+    site.callback(QUERIES.build_queries, "dramatiq", "")
+    site.callback(PostgresBroker(url=site.url.replace("+psycopg", ""), **options).close)
+    script(agent := site.agent(), "Done.")
+    site.worker()
+    assert site.start(agent).wait(20).output == "Done."
+
+
+def test_the_host_may_replace_dramatiqs_encoder(site):
+    site.callback(dramatiq.set_encoder, dramatiq.get_encoder())
+    dramatiq.set_encoder(dramatiq.PickleEncoder())
+    script(agent := site.agent(), "Done.")
+    site.worker()
+    assert site.start(agent).wait(20).output == "Done."
 
 
 def test_the_upkeep_of_the_hosts_jobs_is_left_to_the_host(site):
