@@ -7,12 +7,15 @@ from asyncio import CancelledError
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from werkzeug.exceptions import HTTPException
+
 from flask_solidloop.errors import ToolError
 from flask_solidloop.mcp import protocol
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.faults import McpError
 from flask_solidloop.mcp.protocol import Code, Json
-from flask_solidloop.mcp.results import error_result
+from flask_solidloop.mcp.results import as_text, error_result
+from flask_solidloop.mcp.serialization import UnsendableResult
 from flask_solidloop.mcp.tool import Tool
 
 if TYPE_CHECKING:
@@ -39,19 +42,26 @@ def dispatch(toolset: BaseToolset, message: Any, ctx: CallContext) -> Json | Non
         return toolset.result(message, answer(toolset, message.get("params") or {}, ctx))
     except McpError as error:
         return toolset.error(message, error.code or Code.INTERNAL_ERROR, str(error), error.data)
-    except ToolError as error:
-        ctx._failure = error
-        return toolset.error(message, Code.INVALID_PARAMS, str(error))
     except FAILURES as error:
-        return toolset.error(message, Code.INTERNAL_ERROR, failed(message["method"], error, ctx))
+        text = failed(message["method"], error, ctx)
+        code = Code.INVALID_PARAMS if isinstance(ctx._failure, ToolError) else Code.INTERNAL_ERROR
+        return toolset.error(message, code, text)
 
 
 def failed(name: str, error: BaseException, ctx: CallContext) -> str:
     """Keep an exception for the log, and tell the caller only its class: its text may be secret."""
+    if isinstance(error, HTTPException) and 400 <= (error.code or 0) < 500:
+        # Werkzeug's own descriptions speak of URLs and browsers.
+        is_own = "description" in vars(error) or not type(error).__module__.startswith("werkzeug")
+        error = ToolError(
+            as_text(error.description if is_own and error.description else error.name)
+        )
     ctx._failure = error
     if isinstance(error, ToolError):
         return str(error)
     logger.error("%.80r failed", name, exc_info=error)
+    if isinstance(error, UnsendableResult):
+        return f"{name:.128} ran, but its result is lost. {error}"
     return f"{name:.128} failed with {type(error).__name__}."
 
 
@@ -76,8 +86,16 @@ def claimed_version(message: Json) -> str:
 
 def check_version(version: str) -> None:
     if version != protocol.MODERN_VERSION:
-        data = {"supported": [protocol.MODERN_VERSION], "requested": version}
-        raise McpError("Unsupported protocol version", Code.UNSUPPORTED_VERSION, data)
+        raise unsupported_version(version)
+
+
+def unsupported_version(version: str) -> McpError:
+    text = (
+        f"Unsupported protocol version. Send {protocol.MODERN_VERSION} in params._meta, or open a "
+        f"session of {', '.join(protocol.LEGACY_VERSIONS)} with initialize."
+    )
+    data = {"supported": list(protocol.VERSIONS), "requested": version}
+    return McpError(text, Code.UNSUPPORTED_VERSION, data)
 
 
 def modern_result(toolset: BaseToolset, method: str, result: Json) -> Json:
@@ -114,7 +132,7 @@ def _initialize(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:
 
 
 def _discover(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:
-    return {"supportedVersions": [protocol.MODERN_VERSION], **_introduction(toolset)}
+    return {"supportedVersions": list(protocol.VERSIONS), **_introduction(toolset)}
 
 
 def _list_tools(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:

@@ -8,6 +8,7 @@ from typing import Any
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.protocol import Json
 from flask_solidloop.mcp.results import content_blocks
+from flask_solidloop.mcp.serialization import is_collection
 from flask_solidloop.mcp.signature import Signature
 
 
@@ -42,7 +43,7 @@ class Prompt:
     def _get(self, arguments: Any, ctx: CallContext) -> Json:
         written = self._signature.call(self._signature.validate(arguments), ctx)
         messages = []
-        for item in written if isinstance(written, list | tuple) else [written]:
+        for item in written if is_collection(written) else [written]:
             match item:
                 case {"role": "user" | "assistant" as role, "content": content}:
                     parts = content if isinstance(content, list | tuple) else [content]

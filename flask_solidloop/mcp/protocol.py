@@ -14,6 +14,7 @@ Json: TypeAlias = dict[str, Any]
 # Newest first. A legacy client opens a session; a modern one says who it is in every request.
 LEGACY_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26")
 MODERN_VERSION = "2026-07-28"
+VERSIONS = (MODERN_VERSION, *LEGACY_VERSIONS)
 BATCHING_VERSION = "2025-03-26"
 
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import base64
-import json
-from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
-from pydantic_core import to_jsonable_python
-
+from flask_solidloop import exact_json
 from flask_solidloop.content import (
     Attachment,
     Content,
@@ -20,7 +17,8 @@ from flask_solidloop.content import (
     storable,
     text_of,
 )
-from flask_solidloop.mcp.protocol import Json, member
+from flask_solidloop.mcp.protocol import Json, decode, member
+from flask_solidloop.mcp.serialization import is_collection, to_plain
 
 # A provider refuses a whole request, and so the loop, over one attachment of another type.
 _IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
@@ -39,16 +37,16 @@ def error_result(text: str) -> Json:
 def content_blocks(value: Any) -> list[Json]:
     if value is None:
         return []
+    if is_collection(value) and not hasattr(value, "_asdict"):
+        value = list(value)
     if isinstance(value, list | tuple) and any(isinstance(item, Attachment) for item in value):
         return [_block(item) for item in value]
     return [_block(value)]
 
 
 def as_text(value: Any) -> str:
-    if not isinstance(value, str):
-        plain = to_jsonable_python(value, inf_nan_mode="strings", fallback=_plain)
-        value = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
-    return storable(value)
+    plain = to_plain(value)
+    return plain if isinstance(plain, str) else exact_json.dumps(plain)
 
 
 def resource_contents(uri: str, value: Any, media_type: str | None) -> Json:
@@ -74,28 +72,22 @@ def _block(value: Any) -> Json:
     return {"type": "resource", "resource": resource_contents(uri, value, None)}
 
 
-def _plain(value: Any) -> Any:
-    if hasattr(value, "_asdict"):  # a row of a query
-        return value._asdict()
-    if isinstance(value, Mapping):
-        return dict(value)
-    if any("__str__" in vars(base) for base in type(value).__mro__[:-1]):
-        return str(value)
-    if isinstance(value, Iterable):
-        return list(value)
-    raise TypeError(
-        f"A {type(value).__name__} cannot be sent as JSON. "
-        "Return a dict of its fields, or annotate the return type with a Pydantic model."
-    )
-
-
 def result_content(result: Json) -> Content:
     """What the model sees of a `CallToolResult`. What it cannot read is named, not dropped."""
     blocks = result.get("content") or []
     parts = [_part(block) for block in (blocks if isinstance(blocks, list) else [blocks])]
-    if not parts and result.get("structuredContent") is not None:
-        return as_text(result["structuredContent"])
+    structured = result.get("structuredContent")
+    if structured is not None and not _repeats(parts, structured):
+        parts.append(as_text(structured))
     return text_of(parts) if all(isinstance(part, str) for part in parts) else parts
+
+
+def _repeats(parts: list[Part], structured: Any) -> bool:
+    """Whether the text holds the same data. The SDKs wrap what is no object as {"result": ...}."""
+    texts = [part for part in parts if isinstance(part, str)]
+    decoded = [decode(text) for text in texts]
+    forms = [*texts, *decoded, texts, decoded] if texts else []
+    return any(structured in (form, {"result": form}) for form in forms)
 
 
 def _part(block: Any) -> Part:

@@ -17,11 +17,11 @@ import httpx
 from flask_solidloop.errors import ConfigurationError, did_you_mean
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.defaults import with_schema_defaults
+from flask_solidloop.mcp.event_loop import awaited
 from flask_solidloop.mcp.http import HttpChannel
 from flask_solidloop.mcp.offers import OfferedTool, offered
 from flask_solidloop.mcp.protocol import Json
 from flask_solidloop.mcp.schemas import InvalidArguments, check_remote_arguments
-from flask_solidloop.mcp.signature import awaited
 from flask_solidloop.mcp.stdio import StdioChannel
 from flask_solidloop.mcp.tool import (
     DEFAULT_TIMEOUT,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,6 +15,7 @@ from pydantic.fields import FieldInfo
 
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.mcp.context import CallContext
+from flask_solidloop.mcp.event_loop import awaited
 from flask_solidloop.mcp.protocol import Json
 from flask_solidloop.mcp.schema_walk import decode_strings
 from flask_solidloop.mcp.schemas import InvalidArguments, Untitled
@@ -92,11 +92,6 @@ def accepts(function: Callable[..., Any], *arguments: str) -> bool:
     except TypeError:
         return False
     return True
-
-
-def awaited(value: Any) -> Any:
-    """Run a coroutine to its end in this thread, where it inherits the app context."""
-    return asyncio.run(value) if inspect.iscoroutine(value) else value
 
 
 def _is_context(annotation: Any) -> bool:

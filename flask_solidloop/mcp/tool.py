@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable
 from datetime import timedelta
@@ -18,6 +17,7 @@ from flask_solidloop.mcp.protocol import Json
 from flask_solidloop.mcp.results import tool_result
 from flask_solidloop.mcp.schema_walk import decode_strings
 from flask_solidloop.mcp.schemas import check_arguments, checked_schema, output_of
+from flask_solidloop.mcp.serialization import to_declared_type
 from flask_solidloop.mcp.signature import Signature, accepts
 
 IfInterrupted: TypeAlias = Literal["retry", "report", "ask"]
@@ -110,8 +110,7 @@ class Tool:
         value = self._signature.call(self._validate(arguments), ctx)
         if self._output is None:
             return tool_result(value)
-        value = self._output.validate_python(value, from_attributes=True, by_name=True)
-        structured = json.loads(self._output.dump_json(value, by_alias=True))
+        structured = to_declared_type(self._output, value)
         result = tool_result(structured)
         return result | {"structuredContent": structured} if self.output_schema else result
 

@@ -20,7 +20,8 @@ from sqlalchemy.orm import Query
 from werkzeug.wrappers import Response
 
 from flask_solidloop.errors import ConfigurationError
-from flask_solidloop.mcp.signature import accepts, awaited
+from flask_solidloop.mcp.event_loop import awaited
+from flask_solidloop.mcp.signature import accepts
 from flask_solidloop.store import subjects
 
 Auth: TypeAlias = Callable[[str | None, Request], Any]

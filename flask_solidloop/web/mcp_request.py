@@ -54,8 +54,7 @@ def is_modern(message: Json, request: Request) -> bool:
 def check_legacy_version(request: Request) -> None:
     version = request.headers.get(headers.VERSION)
     if version is not None and version not in protocol.LEGACY_VERSIONS:
-        known = ", ".join(protocol.LEGACY_VERSIONS)
-        raise refusal(400, f"A session's MCP-Protocol-Version is one of {known}.")
+        raise methods.unsupported_version(version)
 
 
 def check_modern(message: Json, tool: Tool | None, request: Request) -> None:

@@ -10,6 +10,7 @@ import traceback
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
+from uuid import UUID
 
 from flask import Request, Response
 from sqlalchemy import exc
@@ -136,9 +137,10 @@ class Visit:
 
     def _answer(self, message: Json, caller: auth.Caller, modern: bool) -> tuple[int, bytes]:
         """Deliver one message. What it wrote commits with its event, unless it failed."""
-        ctx = CallContext(
-            principal=caller.principal, idempotency_key=mcp_request.idempotency_key(message)
-        )
+        # Callers choose their keys, so two of them may well choose the same one.
+        key = mcp_request.idempotency_key(message)
+        own_key = key and str(UUID(self._digest(caller, key)[:32], version=4))
+        ctx = CallContext(principal=caller.principal, idempotency_key=own_key)
         ctx.session_id = self._session_id
         tool = self._called_tool(message, ctx)
         if modern and "id" in message:
@@ -193,7 +195,7 @@ class Visit:
             )
         self._session = inbound.open_session(
             self._db.connection(),
-            self._digest(caller),
+            self._digest(caller, self._session_id),
             result["protocolVersion"],
             toolset=self._toolset.name,
             by=storable(Redactor("", {}, self._entry.token).text(caller.name)),
@@ -207,18 +209,20 @@ class Visit:
     def _join_session(self, caller: auth.Caller) -> inbound.LiveSession:
         self._session_id = self._request.headers.get(headers.SESSION)
         if not self._session_id:
+            mcp_request.check_legacy_version(self._request)
             raise refusal(400, "There is no Mcp-Session-Id header. Send initialize first.")
-        self._session = inbound.find_session(self._db.connection(), self._digest(caller))
+        digest = self._digest(caller, self._session_id)
+        self._session = inbound.find_session(self._db.connection(), digest)
         if self._session is None:
             raise refusal(404, "This session is unknown or has ended. Send initialize again.")
         self._entry.session_id = self._session.id
         mcp_request.check_legacy_version(self._request)
         return self._session
 
-    def _digest(self, caller: auth.Caller) -> str:
-        """The id finds its session only at the same endpoint, and for the same principal."""
+    def _digest(self, caller: auth.Caller, value: str) -> str:
+        """Binds a session id or an idempotency key to this endpoint and this principal."""
         path = self._request.path.rstrip("/")
-        bound = [self._toolset.name, path, caller.identity, self._session_id]
+        bound = [self._toolset.name, path, caller.identity, value]
         return hashlib.sha256(protocol.encode(bound)).hexdigest()
 
     def _note_use(self) -> None:

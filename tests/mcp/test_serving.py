@@ -38,7 +38,7 @@ def test_discovery_introduces_the_toolset(host, shop):
         "resultType": "complete",
         "ttlMs": 0,
         "cacheScope": "private",
-        "supportedVersions": ["2026-07-28"],
+        "supportedVersions": ["2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26"],
         "capabilities": {"tools": {}, "prompts": {}, "resources": {}},
         "instructions": "Be careful.",
         "_meta": {protocol.SERVER_INFO_KEY: {"name": "shop", "version": "1.2.3"}},
@@ -153,15 +153,14 @@ def test_a_tool_that_defers_is_undone_and_says_why(host, shop):
     assert host.notes() == []
 
 
-def test_a_tool_gets_the_callers_key_and_no_loop(host, shop):
+def test_a_tool_gets_the_principal_and_no_loop(host, shop):
     @shop.tool
     async def context(ctx: CallContext):
         assert host.db.session.query(host.Note).count() == 0
-        return [ctx.principal, ctx.idempotency_key, ctx.agent, ctx.loop, ctx.tool_call]
+        return [ctx.principal, ctx.agent, ctx.loop, ctx.tool_call]
 
-    meta = {protocol.IDEMPOTENCY_KEY: "key-1"}
-    result = host.mount(shop).modern("tools/call", name="context", _meta=meta).json["result"]
-    assert json.loads(result["content"][0]["text"]) == ["bearer_token", "key-1", None, None, None]
+    result = host.mount(shop).call("context")
+    assert json.loads(result["content"][0]["text"]) == ["bearer_token", None, None, None]
 
 
 def test_each_request_is_logged_without_its_token(host, shop):
@@ -196,3 +195,40 @@ def test_a_lost_database_asks_for_a_retry_only_if_nothing_ran(host, shop):
     assert (response.status_code, response.headers["Retry-After"]) == (503, "5")
     assert late.modern("tools/call", name="cut").status_code == 500
     assert late.modern("tools/list").status_code == 200
+
+
+def test_an_idempotency_key_belongs_to_the_caller_who_sent_it(host):
+    toolset = Toolset("shop")
+
+    @toolset.tool
+    def pay(ctx: CallContext):
+        return ctx.idempotency_key
+
+    def key_of(token, key):
+        meta = {protocol.IDEMPOTENCY_KEY: key}
+        reply = host.caller(token=token).modern("tools/call", name="pay", _meta=meta)
+        return reply.json["result"]["content"][0]["text"]
+
+    host.mount(toolset, auth=lambda token, request: token)
+    assert key_of("ann", "invoice-1") == key_of("ann", "invoice-1")
+    assert len({key_of(who, f"invoice-{n}") for who in ("ann", "bob") for n in (1, 2)}) == 4
+
+
+def test_a_request_with_a_null_id_is_invalid_and_does_not_run(host):
+    toolset, ran = Toolset("shop"), []
+    toolset.tool(lambda: ran.append(1), name="pay")
+    caller = host.mount(toolset)
+    caller.initialize()
+    response = caller.post(protocol.request("tools/call", {"name": "pay"}) | {"id": None})
+    assert (response.status_code, response.json["error"]["code"], ran) == (400, -32600, [])
+
+
+def test_an_unsupported_version_is_answered_with_every_supported_one(host):
+    caller, header = host.mount(Toolset("shop")), {"mcp-protocol-version": "2099-01-01"}
+    supported = ["2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26"]
+    for response in (
+        caller.modern("tools/list", header, _meta={protocol.VERSION_KEY: "2099-01-01"}),
+        caller.post(protocol.request("tools/list", {}), header),
+    ):
+        assert (response.status_code, response.json["error"]["code"]) == (400, -32022)
+        assert response.json["error"]["data"] == {"supported": supported, "requested": "2099-01-01"}
