@@ -21,7 +21,7 @@ def body_file(event: Event) -> str:
 def command(event: Event, body: str) -> str | None:
     """`None` for an exchange that was not over HTTP."""
     if event.kind is EventKind.MODEL:
-        url = '"$API_KEY"'.join(map(quote, event.url.split(MASK)))
+        url = _url(event.url)
     elif event.request_headers:
         url = '"$MCP_URL"'  # The log names a server, and does not hold its address.
     else:
@@ -40,12 +40,21 @@ def command(event: Event, body: str) -> str | None:
     return " \\\n  ".join(lines)
 
 
+def _url(url: str) -> str:
+    first, *rest = url.split(MASK)
+    in_path = url.partition("?")[0].count(MASK)
+    variables = [
+        f"PATH_SEGMENT_{n}" if n <= in_path else "API_KEY" for n in range(1, len(rest) + 1)
+    ]
+    pieces = (f'"${name}"{quote(text)}' for name, text in zip(variables, rest, strict=True))
+    return quote(first) + "".join(pieces)
+
+
 def _header(name: str, value: str) -> str:
     if value != MASK:
         return quote(f"{name}: {value}")
     if name.lower() == "authorization":
         return '"authorization: Bearer $API_KEY"'
-    variable = (
-        "API_KEY" if name.lower().endswith("api-key") else re.sub(r"[^A-Z]", "_", name.upper())
-    )
+    is_providers_key = name.lower() in ("api-key", "x-api-key", "x-goog-api-key")
+    variable = "API_KEY" if is_providers_key else re.sub(r"^\d|\W", "_", name.upper())
     return f'{quote(f"{name}: ")}"${variable}"'

@@ -56,18 +56,17 @@ class SessionCalls:
         with self.client() as client:
             offered = self._server._offer(client.list_tools())
         check_names((row.name, offered if row is self._row else row.tools) for row in self._all)
-        state, server = client.state or self._row.state, self._server
         self._changing()
-        sessions.save(
-            self._db.connection(), self._loop_id, server.name, server._kind, state, offered
-        )
+        sessions.save_tools(self._db.connection(), self._row.id, offered)
 
     @contextmanager
     def client(self) -> Iterator[Client]:
         """A toolset's writes join the transaction, unless it fails."""
         log = McpLog(self._loop_id, by=self._by or "host")
         log.session_ids[self._row.name] = self._row.id
-        client = Client(self._server, self._ctx, log.of(self._row.name), self._row.state)
+        client = Client(
+            self._server, self._ctx, log.of(self._row.name), self._row.state, by_host=True
+        )
         savepoint, has_answered = self._db.begin_nested(), False
         try:
             with commits_as_savepoints(self._db):

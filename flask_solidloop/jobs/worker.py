@@ -18,6 +18,7 @@ from flask_solidloop.engine.runtime import JobKind, Runtime
 from flask_solidloop.engine.shift import HAND_BACK_SECONDS, Shift
 from flask_solidloop.jobs.broker import Broker
 from flask_solidloop.jobs.messages import job_of
+from flask_solidloop.mcp.child_pool import children
 from flask_solidloop.store.queue import Queue
 
 logger = logging.getLogger("flask_solidloop")
@@ -84,6 +85,7 @@ class Worker:
         # On a thread, since closing waits for the database, which may be down.
         closing = Thread(target=self._close_broker, daemon=True)
         closing.start()
+        children.end_all()
         closing.join(1)
 
     def _close_broker(self) -> None:

@@ -1,97 +1,126 @@
-"""A child process that is spoken to in lines, with no read or write that can block for good."""
+"""A server's process, which exchanges JSON-RPC lines with any number of threads at once."""
 
 from __future__ import annotations
 
 import os
-import selectors
 import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
-from typing import IO, cast
+from io import BufferedReader
+from queue import SimpleQueue
+from threading import Lock, Thread
+from typing import IO, Any, cast
 
-from flask_solidloop.mcp.faults import McpError
-from flask_solidloop.mcp.transport import MAX_REPLY_BYTES
+from flask_solidloop.mcp import protocol
+from flask_solidloop.mcp.protocol import Json
+from flask_solidloop.mcp.transport import MAX_REPLY_BYTES, answer_to, is_reply_to, too_large
 
 _STDERR_KEPT = 8192
 _SECONDS_TO_EXIT = 1.0
+# Its input closes when we die, also by SIGKILL, which leaves us no time to end the server.
+_WATCHDOG = 'read _; sleep 1; kill -s TERM -- "-$0" && sleep 1 && kill -s KILL -- "-$0"'
 
 
 class Child:
     def __init__(self, command: Sequence[str], env: Mapping[str, str], cwd: str | None) -> None:
-        pipe = subprocess.PIPE
+        pipe, null = subprocess.PIPE, subprocess.DEVNULL
         # A session of its own: `npx` and `uvx` start the real server as a grandchild.
         self._process = process = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, stderr=pipe, env=env, cwd=cwd, start_new_session=True
         )
-        self._pipes = cast("list[IO[bytes]]", [process.stdin, process.stdout, process.stderr])
-        self._stdin, self._stdout, self._stderr = (pipe.fileno() for pipe in self._pipes)
-        os.set_blocking(self._stdin, False)
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(self._stdout, selectors.EVENT_READ)
-        self._selector.register(self._stderr, selectors.EVENT_READ)
-        self._unsent = bytearray()
-        self._unread = bytearray()
-        self._searched = 0
+        self._watchdog = None
+        with suppress(OSError):  # Without a shell, only its closed input tells the server to exit.
+            watch = ["/bin/sh", "-c", _WATCHDOG, str(process.pid)]
+            self._watchdog = subprocess.Popen(
+                watch, stdin=pipe, stdout=null, stderr=null, start_new_session=True
+            )
+        self.id = os.urandom(8).hex()
+        self.is_alive = True
         self.stderr = b""
         """The end of what it has written there."""
+        self._closed_at = 0.0
+        self._lock, self._ending = Lock(), Lock()
+        self._waiting: dict[str, Future[tuple[Any, bytes]]] = {}
+        self._unsent: SimpleQueue[bytes | None] = SimpleQueue()
+        self._stderr_reader = Thread(target=self._read_stderr, args=[process.stderr], daemon=True)
+        self._stderr_reader.start()
+        Thread(target=self._read, args=[process.stdout], daemon=True).start()
+        Thread(target=self._write, args=[process.stdin], daemon=True).start()
 
-    def write_line(self, line: bytes) -> None:
-        """The line goes out while `read_line` waits."""
-        if not self._unsent:
-            self._selector.register(self._stdin, selectors.EVENT_WRITE)
-        self._unsent += line + b"\n"
-        self._write()
+    def send(self, message: Json) -> None:
+        self._unsent.put(protocol.encode(message) + b"\n")
 
-    def read_line(self, seconds: float) -> bytes | None:
-        """The next line, or `None` if none came in time. Raises `EOFError` once it has exited."""
-        deadline = time.monotonic() + seconds
-        while (end := self._unread.find(b"\n", self._searched)) < 0:
-            self._searched = len(self._unread)
-            if self._searched > MAX_REPLY_BYTES:
-                raise McpError(f"Its reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB.")
-            if self._stdout not in self._selector.get_map():
-                self._pump(0.1)  # for its last words
-                raise EOFError
-            if (left := deadline - time.monotonic()) <= 0:
-                return None
-            self._pump(left)
-        line = bytes(self._unread[:end])
-        del self._unread[: end + 1]
-        self._searched = 0
-        return line
+    def request(self, message: Json) -> Future[tuple[Any, bytes]]:
+        """The reply and its line, or `EOFError` if it exits. Cancel the future to stop waiting."""
+        reply: Future[tuple[Any, bytes]] = Future()
+        with self._lock:
+            if self.is_alive:
+                self._waiting[message["id"]] = reply
+                self.send(message)
+            else:
+                reply.set_exception(EOFError())
+        reply.add_done_callback(lambda _: self._waiting.pop(message["id"], None))
+        return reply
+
+    def close_input(self) -> None:
+        """Asks it to exit. It takes no more requests."""
+        with self._lock:
+            self.is_alive = False
+            self._closed_at = self._closed_at or time.monotonic()
+        self._unsent.put(None)
 
     def end(self) -> None:
-        """Close its input, which asks it to exit; then end whatever is left of its group."""
-        self._selector.close()
-        self._pipes[0].close()
-        for signal_number in (signal.SIGTERM, signal.SIGKILL):
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(_SECONDS_TO_EXIT)
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal_number)
-        self._process.wait()
-        for pipe in self._pipes:
-            pipe.close()
+        """Gives it a moment to exit, and then ends whatever is left of its process group."""
+        self.close_input()
+        with self._ending:
+            if self._process.returncode is not None:
+                return
+            for stage, signal_number in enumerate([signal.SIGTERM, signal.SIGKILL], 1):
+                deadline = self._closed_at + stage * _SECONDS_TO_EXIT
+                with suppress(subprocess.TimeoutExpired):
+                    self._process.wait(max(deadline - time.monotonic(), 0.05))
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._process.pid, signal_number)
+            self._process.wait()
+            if self._watchdog:
+                with self._watchdog:
+                    self._watchdog.kill()
 
-    def _pump(self, seconds: float) -> None:
-        for key, _ in self._selector.select(seconds):
-            if key.fd == self._stdin:
-                self._write()
-            elif not (chunk := os.read(key.fd, 2**16)):
-                self._selector.unregister(key.fd)
-            elif key.fd == self._stdout:
-                self._unread += chunk
-            else:
+    def _read(self, stdout: IO[bytes]) -> None:
+        error: Exception = EOFError()
+        with stdout:
+            while line := stdout.readline(MAX_REPLY_BYTES + 1):
+                if len(line) > MAX_REPLY_BYTES:
+                    error = too_large()
+                    break
+                self._dispatch(protocol.decode(line), line.rstrip())
+        self._stderr_reader.join(0.1)  # The reason for its exit may still be on its way.
+        with self._lock:
+            self.is_alive = False
+        for reply in list(self._waiting.values()):
+            if reply.set_running_or_notify_cancel():
+                reply.set_exception(type(error)(*error.args))
+
+    def _dispatch(self, received: Any, line: bytes) -> None:
+        """`received` is `None` for a banner or a stray print()."""
+        if protocol.is_request(received) and "id" in received:
+            self.send(answer_to(received))
+        waiting = self._waiting.copy().items()
+        answered = [reply for id_, reply in waiting if is_reply_to({"id": id_}, received)]
+        # An error without an id fits every request, so among several it settles none.
+        if len(answered) == 1 and answered[0].set_running_or_notify_cancel():
+            answered[0].set_result((received, line))
+
+    def _read_stderr(self, stderr: IO[bytes]) -> None:
+        with stderr:
+            while chunk := cast(BufferedReader, stderr).read1():
                 self.stderr = (self.stderr + chunk)[-_STDERR_KEPT:]
 
-    def _write(self) -> None:
-        try:
-            del self._unsent[: os.write(self._stdin, self._unsent)]
-        except BlockingIOError:
-            pass
-        except BrokenPipeError:
-            self._unsent.clear()
-        if not self._unsent:
-            self._selector.unregister(self._stdin)
+    def _write(self, stdin: IO[bytes]) -> None:
+        with suppress(BrokenPipeError), stdin:
+            for line in iter(self._unsent.get, None):
+                stdin.write(line)
+                stdin.flush()

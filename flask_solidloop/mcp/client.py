@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from flask_solidloop.mcp import headers, protocol
 from flask_solidloop.mcp.connection import Connection
@@ -25,7 +26,7 @@ MOST_ROUNDS = 10
 
 
 class Client:
-    """It holds nothing open between calls, and connects by itself if it has no `state`."""
+    """It connects by itself if it has no `state`. `by_host` is for calls that no model made."""
 
     def __init__(
         self,
@@ -33,12 +34,17 @@ class Client:
         ctx: CallContext,
         log: Callable[[WireRecord], object],
         state: SessionState | None = None,
+        *,
+        by_host: bool = False,
     ) -> None:
         self.server = server
+        if state and server._is_stateless:
+            state = replace(state, has_writes=False, was_lost=False)
         self.state = state
-        """Changes when a dead session is made again: store it after each call."""
+        """Any request may change it, also one that fails: store it afterwards."""
         self._ctx = ctx
         self._log = log
+        self._by_host = by_host
 
     def connect(self) -> tuple[SessionState, list[Json]]:
         """The server as it is now, and its tools. A session that still works is kept."""
@@ -46,13 +52,12 @@ class Client:
             with suppress(McpError):
                 tools = self.list_tools()
                 return self.state, tools
-        self.state = None
-        tools = self.list_tools()
+        tools = self.list_tools(in_new_session=True)
         assert self.state is not None
         return self.state, tools
 
-    def list_tools(self) -> list[Json]:
-        tools = self._list("tools")
+    def list_tools(self, *, in_new_session: bool = False) -> list[Json]:
+        tools = self._list("tools", in_new_session=in_new_session)
         if self.server._kind == "http" and self.state and self.state.era == "modern":
             for tool in list(tools):
                 if not headers.can_mirror(protocol.member(tool, "inputSchema")):
@@ -63,7 +68,7 @@ class Client:
     def call_tool(self, tool: OfferedTool, arguments: Json) -> Json:
         meta = {protocol.IDEMPOTENCY_KEY: self._ctx.idempotency_key}
         params = {"name": tool.remote_name, "arguments": tool.decoded(arguments), "_meta": meta}
-        return self._complete("tools/call", params, tool.input_schema)
+        return self._complete("tools/call", params, tool)
 
     def list_prompts(self) -> list[Json]:
         return self._list("prompts")
@@ -80,17 +85,21 @@ class Client:
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
-        connection = Connection(self.server, self._ctx, self._log, self.state)
+        connection = Connection(
+            self.server, self._ctx, self._log, self.state, by_host=self._by_host
+        )
         try:
             yield connection
         finally:
             self.state = connection.state
             connection.close()
 
-    def _list(self, kind: str, key: str = "name") -> list[Json]:
+    def _list(self, kind: str, key: str = "name", *, in_new_session: bool = False) -> list[Json]:
         entries: dict[str, Json] = {}
         cursors: list[str] = []
         with self._connection() as connection:
+            if in_new_session:
+                connection.reopen()
             while len(cursors) < MOST_PAGES:
                 try:
                     page = connection.request(
@@ -110,12 +119,12 @@ class Client:
                 cursors.append(cursor)
         raise McpError(f"{self.server.name!r} lists {kind} on more than {MOST_PAGES} pages.")
 
-    def _complete(self, method: str, params: Json, input_schema: Json | None = None) -> Json:
+    def _complete(self, method: str, params: Json, tool: OfferedTool | None = None) -> Json:
         """A modern server may answer "not yet", with a state to hand back."""
         resumed: Json = {}
         with self._connection() as connection:
             for round_ in range(MOST_ROUNDS):
-                result = connection.request(method, params | resumed, input_schema)
+                result = connection.request(method, params | resumed, tool)
                 if result.get("resultType") != "input_required":
                     return result
                 resumed = {key: result[key] for key in ("requestState",) if key in result}

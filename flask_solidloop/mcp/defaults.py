@@ -128,7 +128,7 @@ def _declared_fields(value: Any) -> dict[str, FieldInfo]:
         return dict(fields)
     if dataclasses.is_dataclass(value):
         return {
-            field.name: FieldInfo.from_annotated_attribute(Any, field)  # type: ignore[arg-type]
+            field.name: FieldInfo.from_annotated_attribute(Any, field)
             for field in dataclasses.fields(value)
         }
     return {}

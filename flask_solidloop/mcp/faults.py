@@ -10,6 +10,9 @@ from flask_solidloop.errors import SolidLoopError
 class McpFault(SolidLoopError):
     """The base of the four below."""
 
+    retry_after: float | None = None
+    """Seconds that the server asks us to wait before the next request."""
+
 
 class McpError(McpFault):
     """The server answered with an error: a JSON-RPC `code`, an HTTP `status`, or both."""

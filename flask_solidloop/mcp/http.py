@@ -26,11 +26,20 @@ from flask_solidloop.mcp.faults import (
     McpUnavailable,
 )
 from flask_solidloop.mcp.protocol import Json
-from flask_solidloop.mcp.transport import MAX_REPLY_BYTES, Channel, Exchange, answer_to, is_reply_to
+from flask_solidloop.mcp.transport import (
+    MAX_REPLY_BYTES,
+    Channel,
+    Exchange,
+    answer_to,
+    is_reply_to,
+    too_large,
+)
 from flask_solidloop.redaction import Redactor
 
 _NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
-_TURNED_AWAY = frozenset({408, 425, 429, 503})
+_TURNED_AWAY = frozenset({425, 429})
+# Like any 5xx, these may come from a gateway that has already forwarded the request.
+_OUTCOME_UNKNOWN = frozenset({303, 408, 424, 460, 499})
 _CONNECT_SECONDS = 10.0
 _COURTESY_SECONDS = 2.0
 _RESUME_SECONDS = 1.0
@@ -40,11 +49,16 @@ _EVENTS = "text/event-stream"
 
 class HttpChannel(Channel):
     def __init__(
-        self, url: str, own: dict[str, str], secrets: list[str], timeout: float, ctx: CallContext
+        self,
+        url: str,
+        own: dict[str, str],
+        initialize_params: Json | None,
+        timeout: float,
+        ctx: CallContext,
     ) -> None:
         self._url = httpx.URL(url)
         self._own_headers = own
-        self._redactor = Redactor(url, own, *secrets)
+        self.redactor = Redactor(url, own, settings=initialize_params)
         self._timeout = timeout
         self._ctx = ctx
         self._deadline = 0.0
@@ -63,26 +77,24 @@ class HttpChannel(Channel):
         except httpx.HTTPError as error:
             raise McpInterrupted(f"The connection broke: {self._describe(error)}") from None
         finally:
-            record.request = self._redactor.body(record.request)
-            record.response = self._redactor.body(bytes(received))
+            record.response = bytes(received)
 
     def _post(self, exchange: Exchange, received: bytearray) -> Any:
         message, record = exchange.message, exchange.record
         sent = self._headers(exchange)
         if exchange.protocol_version == protocol.MODERN_VERSION:
             sent |= headers.mirrored(message, exchange.input_schema)
-        record.request_headers = self._redactor.headers(sent)
+        record.request_headers = self.redactor.headers(sent)
         with closing(self._open("POST", sent, record.request)) as response:
             record.status_code = response.status_code
-            record.response_headers = self._redactor.headers(response.headers)
+            record.response_headers = self.redactor.headers(response.headers)
             exchange.session_id = exchange.session_id or response.headers.get(headers.SESSION)
             if response.is_success and "id" in message and _is_stream(response):
                 return self._follow(response, exchange, received)
-            body = self._redactor.body(b"".join(self._chunks(response, exchange, received)))
-        reply = protocol.decode(body)
+            body = b"".join(self._chunks(response, exchange, received))
         if not response.is_success:
-            raise _refusal(response, body, protocol.member(reply, "error"))
-        return reply
+            raise _refusal(response, self.redactor.error(body))
+        return protocol.decode(body)
 
     def _follow(self, response: httpx.Response, exchange: Exchange, received: bytearray) -> Any:
         """Read events up to the reply. A legacy server may close the stream, to be polled."""
@@ -94,7 +106,7 @@ class HttpChannel(Channel):
                 for event in source.iter_sse():
                     last_id = event.id or last_id
                     pause = pause if event.retry is None else event.retry / 1000
-                    data = protocol.decode(self._redactor.text(event.data))
+                    data = protocol.decode(event.data)
                     for item in data if isinstance(data, list) else [data]:
                         if is_reply_to(exchange.message, item):
                             return item
@@ -121,7 +133,7 @@ class HttpChannel(Channel):
             received += chunk
             if len(received) > MAX_REPLY_BYTES:
                 received.clear()
-                raise McpError(f"Its reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB.")
+                raise too_large()
             yield chunk
             self._remaining()
             if _is_stream(response) and self._ctx.cancelled:
@@ -176,7 +188,7 @@ class HttpChannel(Channel):
         return left
 
     def _describe(self, error: Exception) -> str:
-        return self._redactor.text(str(error) or type(error).__name__)
+        return self.redactor.text(str(error) or type(error).__name__)
 
 
 _AS_EVENTS = {"content-type": f"{_EVENTS}; charset=utf-8"}
@@ -191,14 +203,14 @@ def _left(origin: httpx.URL, target: httpx.URL) -> bool:
     return (origin.scheme, origin.netloc) != (target.scheme, target.netloc)
 
 
-def _refusal(response: httpx.Response, body: bytes, error: Json) -> McpFault:
-    status = response.status_code
+def _refusal(response: httpx.Response, body: bytes) -> McpFault:
+    status, error = response.status_code, protocol.member(protocol.decode(body), "error")
     said = error.get("message") or " ".join(body[:300].decode(errors="replace").split())
     text = f"HTTP {status}: {said or response.reason_phrase}"
-    if status in _TURNED_AWAY:
-        return McpUnavailable(text, _retry_after(response.headers.get("retry-after", "")))
-    if status >= 500:
-        return McpInterrupted(text)
+    if status in _TURNED_AWAY or status in _OUTCOME_UNKNOWN or status >= 500:
+        fault = McpUnavailable(text) if status in _TURNED_AWAY else McpInterrupted(text)
+        fault.retry_after = _retry_after(response.headers.get("retry-after", ""))
+        return fault
     if status in (401, 403):
         text += " (check its token= and headers=)"
     elif response.is_redirect:

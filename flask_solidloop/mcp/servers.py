@@ -35,7 +35,7 @@ from flask_solidloop.mcp.tool import (
 )
 from flask_solidloop.mcp.toolset import BaseToolset
 from flask_solidloop.mcp.transport import Channel, DirectChannel, Transport
-from flask_solidloop.redaction import credentials_in
+from flask_solidloop.redaction import Redactor
 
 __all__ = [
     "HttpServer",
@@ -57,6 +57,8 @@ class ServerOptions(TypedDict, total=False):
     if_interrupted: IfInterrupted | None
     timeout: float | timedelta
     initialize_params: dict[str, Any] | None
+    trusted: bool
+    stateless: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +96,8 @@ class McpServer:
         self.name = name
         self.timeout = checked_timeout(options.get("timeout", 60), name)
         self.initialize_params = options.get("initialize_params")
-        self._secrets = list(credentials_in(self.initialize_params))
+        self._is_trusted = bool(options.get("trusted"))
+        self._is_stateless = bool(options.get("stateless"))
         self._toolset = None
         self._timeout_given = "timeout" in options
         self._prefix = options.get("prefix") or ""
@@ -134,9 +137,10 @@ class McpServer:
 
     def _policy(self, tool: OfferedTool, ctx: CallContext) -> Policy:
         if self._toolset is None:
-            return Policy(
-                self.timeout, False, self._if_interrupted, tool.is_repeatable, tool.is_read_only
-            )
+            # The annotations are the server's own word, which counts only if the host says so.
+            repeatable = self._is_trusted and tool.is_repeatable
+            read_only = self._is_trusted and tool.is_read_only
+            return Policy(self.timeout, False, self._if_interrupted, repeatable, read_only)
         local = self._local(tool, ctx)
         if local is None:
             return Policy(DEFAULT_TIMEOUT, False, self._if_interrupted, True)
@@ -145,6 +149,11 @@ class McpServer:
         return Policy(
             timeout, local.atomic, if_interrupted, local._is_repeatable, local._is_read_only
         )
+
+    def _may_leave_state(self, tool: OfferedTool) -> bool:
+        """Whether later calls may rely on something that this one leaves in its session."""
+        is_read_only = self._is_trusted and tool.is_read_only
+        return self._toolset is None and not self._is_stateless and not is_read_only
 
     def _argument_errors(self, tool: OfferedTool, arguments: Any, ctx: CallContext) -> str | None:
         try:
@@ -179,7 +188,9 @@ class McpServer:
         return None if self._toolset is None else self._toolset.find_tool(tool.remote_name, ctx)
 
     def _channel(self, ctx: CallContext) -> Channel:
-        return DirectChannel(self._transport, ctx)
+        return DirectChannel(
+            self._transport, Redactor("", {}, settings=self.initialize_params), ctx
+        )
 
 
 class HttpServer(McpServer):
@@ -217,7 +228,7 @@ class HttpServer(McpServer):
         if token:
             bare = re.sub(r"(?i)^bearer\s+", "", self._header("Authorization", token))
             headers["authorization"] = f"Bearer {bare}"
-        return HttpChannel(self._url, headers, self._secrets, self.timeout, ctx)
+        return HttpChannel(self._url, headers, self.initialize_params, self.timeout, ctx)
 
     def _header(self, key: str, value: Any) -> str:
         if not isinstance(value, str) or not re.fullmatch(r"[ -~]*", value.strip()):
@@ -228,7 +239,7 @@ class HttpServer(McpServer):
 
 
 class StdioServer(McpServer):
-    """A program that is started for each call. It gets `env`, and none of the app's secrets."""
+    """A program that is started for each loop. It gets `env`, and none of the app's secrets."""
 
     _kind = "stdio"
 
@@ -249,7 +260,9 @@ class StdioServer(McpServer):
         self._cwd = None if cwd is None else os.fspath(cwd)
 
     def _channel(self, ctx: CallContext) -> Channel:
-        return StdioChannel(self._command, self._env, self._cwd, self._secrets, self.timeout, ctx)
+        return StdioChannel(
+            self._command, self._env, self._cwd, self.initialize_params, self.timeout, ctx
+        )
 
 
 def as_server(entry: object) -> McpServer:

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NoReturn, Protocol
 
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.mcp import methods, protocol
 from flask_solidloop.mcp.context import CallContext
-from flask_solidloop.mcp.faults import McpFault, McpInterrupted, McpTimeout, McpUnavailable
+from flask_solidloop.mcp.faults import (
+    McpError,
+    McpFault,
+    McpInterrupted,
+    McpTimeout,
+    McpUnavailable,
+)
 from flask_solidloop.mcp.protocol import Code, Json
 from flask_solidloop.mcp.toolset import BaseToolset
-from flask_solidloop.redaction import WireRecord
+from flask_solidloop.redaction import Redactor, WireRecord
 
 logger = logging.getLogger("flask_solidloop")
 
@@ -40,6 +47,12 @@ class SessionState:
     server_info: Json = field(default_factory=dict)
     capabilities: Json = field(default_factory=dict)
     instructions: str | None = None
+    has_writes: bool = False
+    """A call in this session may have left state on the server, which later calls rely on."""
+    was_lost: bool = False
+    """An earlier session with writes is gone, and the model has not been told yet."""
+    is_loss_reported: bool = False
+    """This attempt has told the model. It is no column: see `store.sessions.save_state`."""
 
 
 @dataclass(slots=True)
@@ -57,8 +70,13 @@ class Exchange:
 class Channel:
     """One client's line to a server, open for one operation."""
 
-    needs_handshake = False
-    """Whether the other end has just started, and so has not heard of a legacy session."""
+    redactor: Redactor
+
+    def session(
+        self, state: SessionState | None, open_session: Callable[[], SessionState]
+    ) -> SessionState:
+        """The session to send in: that of `state`, unless the channel knows it to be gone."""
+        return state or open_session()
 
     def send(self, exchange: Exchange) -> Any:
         """Return the reply, or raise an `McpFault`."""
@@ -71,7 +89,8 @@ class Channel:
 class DirectChannel(Channel):
     """Calls `deliver`, of a toolset or of the user's own transport."""
 
-    def __init__(self, transport: Transport, ctx: CallContext) -> None:
+    def __init__(self, transport: Transport, redactor: Redactor, ctx: CallContext) -> None:
+        self.redactor = redactor
         self._transport = transport
         self._ctx = ctx
 
@@ -98,6 +117,13 @@ def _raise_as_fault(error: Exception) -> NoReturn:
     if isinstance(error, ConnectionRefusedError):
         raise McpUnavailable(text) from error
     raise (McpTimeout if isinstance(error, TimeoutError) else McpInterrupted)(text) from error
+
+
+def too_large() -> McpError:
+    return McpError(
+        f"Its reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB, and was not read. "
+        "The request may have taken effect."
+    )
 
 
 def answer_to(request: Json) -> Json:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from flask_solidloop.mcp.child_pool import children
 from tests.mcp.host import Host, listening
 from tests.mcp.peer import Peer
 
@@ -36,3 +37,9 @@ def peer():
     with listening(peer.app) as address:
         peer.url = f"{address}/mcp/"
         yield peer
+
+
+@pytest.fixture(autouse=True)
+def _end_stdio_servers():
+    yield
+    children.end_all()

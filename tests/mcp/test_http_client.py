@@ -41,6 +41,9 @@ def pay(client):
         lambda message: (protocol.failure(message, -32601, "No such method"), 200),
         lambda message: stream(protocol.failure(message, -32602, "Invalid request")),
         ("<h1>Not found</h1>", 404),
+        ("<h1>Oops</h1>", 500),
+        (protocol.failure(None, -32603, "Unknown method"), 500),
+        hang_up,
         {},
     ],
 )
@@ -64,10 +67,11 @@ def test_a_server_that_refuses_the_probe_is_legacy(peer, refusal):
 )
 def test_other_faults_say_nothing_of_the_era(peer, answer, fault):
     peer.will("server/discover", answer)
+    peer.will("initialize", ("", 400))
     client = client_of(peer.url)
     with pytest.raises(fault, match="MCP server 'bank'"):
         client.connect()
-    assert (client.state, len(peer.heard)) == (None, 1)
+    assert (client.state, peer.got("tools/list")) == (None, [])
 
 
 def test_a_modern_call_repeats_itself_in_headers_and_carries_its_key(peer):
@@ -125,7 +129,8 @@ def test_a_closed_stream_is_resumed_and_the_call_is_not_sent_again(peer):
 
 @pytest.mark.parametrize("status", [400, 404])
 def test_a_dead_session_is_opened_again_once(peer, status):
-    client = client_of(peer.url)
+    client = client_of(peer.url, stateless=True)
+    peer.will("ping", *[("", status)] * 2)
     peer.will("tools/call", ("", status))
     assert (pay(client), client.state.session_id) == ("Done in s2.", "s2")
     peer.will("tools/call", ("", status), ("", status))
@@ -150,7 +155,11 @@ def test_a_server_may_change_its_era_under_us(peer):
         (("<html>", 200), McpInterrupted),
         (lambda message: stream(": nothing\n\n"), McpInterrupted),
         (lambda message: stream("id: 1\nretry: 10\ndata:\n\n"), McpInterrupted),
-        (("", 503), McpUnavailable),
+        (("", 503), McpInterrupted),
+        (("", 408), McpInterrupted),
+        (("", 429), McpUnavailable),
+        (("", 400), McpError),
+        (says("Queued.") | {"resultType": "task"}, McpError),
         (lambda message: (protocol.failure(message, -32602, "No."), 200), McpError),
     ],
 )
@@ -175,7 +184,7 @@ def test_a_call_that_times_out_is_cancelled(peer):
 def test_a_reply_past_the_limit_is_dropped(peer, monkeypatch):
     monkeypatch.setattr(http, "MAX_REPLY_BYTES", 2**20)
     peer.will("tools/call", says("x" * 2**20))
-    with pytest.raises(McpError, match="over the limit of 1 MiB"):
+    with pytest.raises(McpError, match="over the limit of"):
         pay(client_of(peer.url))
 
 

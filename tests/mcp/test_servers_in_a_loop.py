@@ -118,6 +118,20 @@ def test_a_server_that_is_down_at_the_start_is_waited_for(site, peer):
     assert loop.output == "Hello."
 
 
+def test_a_legacy_server_may_answer_the_probe_with_500(site, peer):
+    peer.will("server/discover", ("Internal Server Error", 500))
+    loop, made = calling(site, peer)
+    assert (made.result, loop.output) == ("Done in s1.", "Done.")
+
+
+def test_a_result_of_an_unknown_type_is_an_error(site, peer):
+    peer.is_modern = True
+    peer.will("tools/call", says("Queued.") | {"resultType": "task"})
+    _, made = calling(site, peer)
+    assert made.is_error
+    assert "resultType 'task'" in made.result
+
+
 def test_a_refused_token_fails_the_loop_at_once(site, peer):
     peer.will("server/discover", ("", 401))
     loop = site.run(site.agent(mcps=[HttpServer("bank", peer.url)]))
@@ -129,7 +143,9 @@ def test_a_refused_token_fails_the_loop_at_once(site, peer):
     ("name", "options", "status", "sent"),
     [
         ("pay", {}, "failed", 1),
-        ("look", {}, "completed", 2),
+        ("look", {}, "failed", 1),
+        ("look", {"trusted": True}, "completed", 2),
+        ("pay", {"trusted": True}, "failed", 1),
         ("pay", {"if_interrupted": "retry"}, "completed", 2),
         ("look", {"if_interrupted": "ask"}, "interrupted", 1),
     ],
@@ -146,8 +162,9 @@ def test_if_interrupted_decides_on_a_call_that_may_have_arrived(
         assert "interrupted" in made.result
 
 
-def test_an_approved_call_that_is_interrupted_goes_back_to_a_person(site, peer):
-    peer.will("tools/call", ("", 502))
+@pytest.mark.parametrize("status", [408, 502, 503])
+def test_an_approved_call_that_is_interrupted_goes_back_to_a_person(site, peer, status):
+    peer.will("tools/call", ("", status))
     _, made = calling(site, peer, requires_approval=["pay"])
     assert (made.status, peer.got("tools/call")) == ("awaiting_approval", [])
     site.commit(made.approve())
@@ -247,7 +264,7 @@ def test_no_database_connection_is_held_while_a_server_answers(site, peer):
 
 
 def test_a_loop_keeps_its_session_from_one_message_to_the_next(site, peer):
-    agent = site.agent(mcps=[HttpServer("bank", peer.url)])
+    agent = site.agent(mcps=[HttpServer("bank", peer.url, stateless=True)])
     model = script(agent, *[call("pay"), "Done."] * 4)
     loop = site.run(agent)
     forgetful = (protocol.failure(None, -32001, "Session expired"), 200)

@@ -58,7 +58,7 @@ def test_a_hook_is_tried_again_on_the_same_session_and_may_unlock_tools(site, pe
         peer.tools.append(tool("unlocked"))
         session.refresh_tools()
 
-    peer.will("tools/call", ("", 503))
+    peer.will("tools/call", ("", 429))
     agent = site.agent(mcps=[HttpServer("bank", peer.url)], on_mcp_session=on_mcp_session)
     model = script(agent, "Done.")
     loop = site.run(agent)
