@@ -29,6 +29,7 @@ class Journey:
         ]
         together = [[parallel(name, n) for n in range(4)] for name in remote]
         self.model.says(rounds[0], rounds[1], *together, rounds[2], "Done.")
+        servers = {name: options | {"stateless": True} for name, options in servers.items()}
         state = {"model": self.model.url, "servers": servers}
         self.loop = loop = self.site.start(self.site.agent(), state=state)
 
@@ -70,7 +71,8 @@ class Journey:
         assert self.loop.wait(120).error is None
 
     def session_ids(self):
-        return {each.name: each.session_id for each in self.loop.mcp_sessions if each.session_id}
+        remote = [each for each in self.loop.mcp_sessions if each.transport == "http"]
+        return {each.name: each.session_id for each in remote if each.session_id}
 
     def eras(self):
         return {each.name: (each.transport, each._era) for each in self.loop.mcp_sessions}
