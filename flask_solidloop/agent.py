@@ -48,7 +48,8 @@ class Agent(Generic[Subject, Output]):
     system_prompt: Any = None
     mcps: Any = ()
     """`Toolset`, `HttpServer`, `StdioServer` and `McpServer` entries."""
-    sequential_tool_calls: Any = False
+    sequential_tool_calls: Any = None
+    """By default, local tools that are not `read_only` run one at a time. Or all do, or none."""
     max_steps: Any = 100
     """Model turns since the last user message or resume, then it pauses. `None` is no limit."""
     max_duration: Any = 7200
@@ -58,8 +59,8 @@ class Agent(Generic[Subject, Output]):
     budget: Any = None
     """A `Budget`."""
     reasoning_strategies: Any = None
-    mcp_principal: Any = property(lambda self: self.subject)
-    """What tools see as `ctx.principal`."""
+    mcp_principal: Any = property(lambda self: self._inherited_principal())
+    """What tools see as `ctx.principal`: by default the subject, or in a child its parent's."""
     output_type: Any = None
     """A Pydantic model that the final answer must fit."""
     compaction: Any = Compaction()
@@ -109,7 +110,12 @@ class Agent(Generic[Subject, Output]):
 
         schema = model.model_json_schema()
         toolset.tool(
-            delegate, name=name, description=description, input_schema=schema, needs_loop=True
+            delegate,
+            name=name,
+            description=description,
+            input_schema=schema,
+            needs_loop=True,
+            if_interrupted="retry",  # Its only effect is the child, which starts in its commit.
         )
         return toolset
 
@@ -120,9 +126,13 @@ class Agent(Generic[Subject, Output]):
     @cached_property
     def subject(self) -> Subject:
         """The row that the loop was started on, or `None`."""
-        table, key = self._row.subject_type, self._row.subject_id
-        session = extension_state().db.session
-        return cast(Subject, subjects.load(session, table, key) if table and key else None)
+        row = self._row
+        if isinstance(row, Loop):
+            return cast(Subject, row.subject)
+        table, key = row.subject_type, row.subject_id
+        if not (table and key) or row.subject_gone:
+            return cast(Subject, None)
+        return cast(Subject, subjects.load(extension_state().db.session, table, key))
 
     def on_message(self, message: Message) -> None:
         """A message has entered the history. What this writes commits with it, so once."""
@@ -144,6 +154,12 @@ class Agent(Generic[Subject, Output]):
 
     def configure_tool_middlewares(self, stack: Stack[ToolRun]) -> None:
         """Changes this step's copy of the app's stack."""
+
+    def _inherited_principal(self) -> Any:
+        is_root = isinstance(self._row, LoopRow) and not self._row.ancestors  # It spares a query.
+        if is_root or self.loop.parent is None:
+            return self.subject
+        return extension_state().agent_of(self.loop.parent).mcp_principal
 
     @cached_property
     def _row(self) -> LoopRow | Loop:

@@ -11,13 +11,22 @@ from flask_solidloop.admin import AdminAuth, Door, mount
 from flask_solidloop.agent import Agent
 from flask_solidloop.cli import commands
 from flask_solidloop.config import Settings
-from flask_solidloop.engine import erasure, logs, reaper, retention, tool_layers, turn_layers
+from flask_solidloop.engine import (
+    erasure,
+    logs,
+    reaper,
+    retention,
+    subject_keys,
+    tool_layers,
+    turn_layers,
+)
 from flask_solidloop.engine.agent_checks import check_class
 from flask_solidloop.engine.runtime import AnyAgent, Runtime, current_runtime
 from flask_solidloop.engine.verbs import EngineVerbs
 from flask_solidloop.engine.viewer import topics
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.jobs.messages import ring
+from flask_solidloop.store import host_session
 from flask_solidloop.store.autogenerate import hide_from_autogenerate
 from flask_solidloop.store.models import Loop
 from flask_solidloop.web import sse
@@ -52,6 +61,7 @@ class SolidLoop:
         )
         runtime.verbs = EngineVerbs(runtime)
         app.extensions["solidloop"] = runtime
+        host_session.watch(runtime.db.session, subject_keys.before_flush)
         app.cli.add_command(commands)
         app.logger.addFilter(logs.label)
         if runtime.settings.admin_prefix:
@@ -96,9 +106,12 @@ class SolidLoop:
         """Deletes what the retention settings let go of, in transactions of its own."""
         return (retention.count if dry_run else retention.prune)(current_runtime())
 
-    def erase(self, subject: object) -> None:
-        """Removes all that is stored about this row, which may be deleted. The caller commits."""
-        erasure.erase(current_runtime(), subject)
+    def erase(self, subject: object, *, names: Iterable[str] = ()) -> None:
+        """Removes all that is stored about this row, and about the rows deleted with it.
+
+        `names` are those under which the person decided calls, as text. The caller commits.
+        """
+        erasure.erase(current_runtime(), subject, names)
 
 
 def _database_of(app: Flask) -> SQLAlchemy:

@@ -58,7 +58,9 @@ class ToolContext(LoopContext):
     def __init__(self, step: ToolStep) -> None:
         call = step.row
         super().__init__(
-            step.agent, idempotency_key=str(call.idempotency_key), attempt=call.attempts
+            step.agent,
+            idempotency_key=str(call.idempotency_key),
+            attempt=call.attempts - bool(call.settlement),
         )
         self._step = step
 

@@ -24,8 +24,10 @@ def resume(change: Change, loop: LoopRow, budget: Budget | None = None) -> None:
     require_thawed(loop)
     if loop.status in (LoopStatus.COMPLETED, LoopStatus.STOPPED):
         raise InvalidTransition(f"Loop {loop.id} has {loop.status}. Reopen it with send().")
+    require_awaited(change, loop)
     if budget is not None:
-        loop.budget = allowances.stored(budget)
+        named = {part: limit for part, limit in allowances.stored(budget).items() if limit}
+        loop.budget = (loop.budget or {}) | named
     if not loop.status.is_live:
         transitions.revive(change, loop)
         for child in change.children(loop).values():
@@ -49,6 +51,8 @@ def cancel_calls(change: Change, loop: LoopRow) -> None:
         for call in list(change.open_calls(member)):
             what = f"The call was cancelled. {call_transitions.OUTCOME_UNKNOWN}"
             told = what if call.attempts else "The call was cancelled, and did not run."
+            call.in_doubt = call.attempts > 0
+            call.outside_result = call.outside_result or call.settlement
             call_transitions.close(change, call, CallStatus.CANCELLED, told)
         if member is not loop and not member.status.has_ended:
             _stop_alone(change, member)
@@ -79,7 +83,8 @@ def unfreeze(change: Change, loop: LoopRow) -> None:
             resume(change, loop)
 
 
-def withdraw(change: Change, loop: LoopRow, message_id: int) -> None:
+def withdraw(change: Change, loop: LoopRow, message_id: int | None = None) -> None:
+    """Cancels this pending message, or all of them."""
     messages.withdraw(change.connection, loop.id, message_id)
     transitions.note_pending(change, loop)
 
@@ -101,3 +106,15 @@ def delete(change: Change, loop: LoopRow) -> None:
 def require_thawed(loop: LoopRow | Loop) -> None:
     if loop.frozen:
         raise InvalidTransition(f"Loop {loop.id} is frozen. Call unfreeze() first.")
+
+
+def require_awaited(change: Change, loop: LoopRow) -> None:
+    """Refuses to revive a child whose parent was told that it failed, and may have replaced it."""
+    if loop.ancestors and loop.status in (LoopStatus.FAILED, LoopStatus.STOPPED):
+        parent = change.loops[loop.ancestors[-1]]
+        waiting = [call for call in change.open_calls(parent) if call.status == "delegated"]
+        if not any(call.child_id == loop.id for call in waiting):
+            raise InvalidTransition(
+                f"Loop {loop.id} has {loop.status}, and its parent has gone on without it. Send "
+                f"loop {parent.id} a message instead."
+            )

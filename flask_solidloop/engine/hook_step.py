@@ -26,8 +26,10 @@ class HookStep(Step[CallbackRow]):
         elif call := self.session.get(ToolCall, self.row.tool_call_id):
             self.agent.on_approval_needed(call)
         self._has_written = has_written(self.session)
-        if self._has_written and loops.standing(self.session.connection(), self.loop.id) is None:
-            self.session.commit()  # It has deleted the loop, and so the row that holds its claim.
+        if self._has_written:
+            self.runtime.restore_role(connection := self.session.connection())
+            if loops.standing(connection, self.loop.id) is None:
+                self.session.commit()  # It has deleted the loop, and so the row with its claim.
         return _done
 
     def holding(self) -> AbstractContextManager[object]:

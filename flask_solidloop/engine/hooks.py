@@ -10,6 +10,7 @@ from flask_solidloop.engine.logs import about_loop
 from flask_solidloop.engine.own_step import holding_controls
 from flask_solidloop.engine.runtime import AnyAgent
 from flask_solidloop.mcp.methods import FAILURES
+from flask_solidloop.store import roles
 from flask_solidloop.store.callbacks import CallbackRow
 from flask_solidloop.store.calls import CallRow
 from flask_solidloop.store.host_session import commits_refused, expire_ours
@@ -76,6 +77,7 @@ def _run(change: Change, loop: LoopRow, hook: str, argument: Callable[[], object
         with (
             about_loop(loop.id),
             holding_controls(loop, controls),
+            roles.restored_afterwards(change.connection),
             change.session.begin_nested(),
             commits_refused(change.session, hook),
         ):

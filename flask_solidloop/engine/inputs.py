@@ -7,6 +7,7 @@ from uuid import UUID
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from flask_solidloop import exact_json
 from flask_solidloop.content import Attachment, Content, storable, storable_json, text_of
 from flask_solidloop.store import subjects
 from flask_solidloop.store.verbs import When
@@ -73,6 +74,14 @@ def json_object(given: Any, name: str) -> dict[str, Any]:
     if size > LARGEST_JSON:
         raise ValueError(f"{name} takes up to {LARGEST_JSON:,} characters of JSON. Store less.")
     return value
+
+
+def arguments(given: Any) -> dict[str, Any]:
+    """A person's edit of a call. Unlike `json_object`, it keeps every digit of a number."""
+    json_object(given, "arguments=")
+    text = exact_json.dumps(storable_json(given), default=to_jsonable_python)
+    edit: dict[str, Any] = exact_json.loads(text)
+    return edit
 
 
 def person(given: Any) -> str | None:

@@ -1,6 +1,7 @@
 """Reads a locked loop and decides what runs next. Commits, controls and the reaper all end here."""
 
 from datetime import datetime
+from typing import Any
 
 from flask_solidloop.engine import call_transitions, controls
 from flask_solidloop.engine.change import Change
@@ -11,18 +12,20 @@ from flask_solidloop.engine.transitions import (
     set_status,
     take_position,
 )
-from flask_solidloop.mcp.results import result_content
+from flask_solidloop.mcp.results import error_result, tool_result
 from flask_solidloop.store import messages
 from flask_solidloop.store.calls import CallRow
 from flask_solidloop.store.loops import LoopRow
 from flask_solidloop.store.queue import Queue
 from flask_solidloop.store.states import CallStatus, LoopStatus, WaitingFor
 
+_WRITES_STAND = "Its changes to the app's database were kept."
+
 
 def advance(change: Change, loop: LoopRow) -> None:
     """It may be called at any time and any number of times: a second call changes nothing."""
     for call in list(change.open_calls(loop)):
-        _close_if_settled(change, loop, call)
+        _end_wait(change, loop, call)
 
     can_reopen = loop.status.has_ended and not loop.frozen
     if can_reopen and message_is_due(change, loop):
@@ -64,9 +67,7 @@ def _advance_turn(change: Change, loop: LoopRow) -> None:
 
 def _advance_calls(change: Change, loop: LoopRow) -> None:
     calls = change.open_calls(loop)
-    awaited = {
-        _advance_call(change, loop, call) for call in calls[: 1 if calls[0].sequential else None]
-    }
+    awaited = {_advance_call(change, loop, call) for call in _unblocked(change, calls)}
     if any(call.claim for call in calls):
         set_status(change, loop, LoopStatus.RUNNING)
     elif None in awaited:
@@ -76,6 +77,18 @@ def _advance_calls(change: Change, loop: LoopRow) -> None:
         set_status(change, loop, LoopStatus.WAITING, most_pressing)
 
 
+def _unblocked(change: Change, calls: list[CallRow]) -> list[CallRow]:
+    """The open calls that need not wait for another of their turn. The rest lose their jobs."""
+    if calls[0].sequential:
+        return calls[:1]
+    writers = [call for call in calls if call.exclusive and call.status in ("pending", "running")]
+    first = next((call for call in writers if call.claim), writers[0] if writers else None)
+    blocked = {call for call in writers if call is not first}
+    for call in blocked:
+        change.ring(call, None)
+    return [call for call in calls if call not in blocked]
+
+
 def _advance_call(change: Change, loop: LoopRow, call: CallRow) -> WaitingFor | None:
     """Returns what the call waits for, unless that is a worker."""
     match call.status:
@@ -83,7 +96,8 @@ def _advance_call(change: Change, loop: LoopRow, call: CallRow) -> WaitingFor | 
             change.ring(call, call.not_before)
             return WaitingFor.RETRY
         case CallStatus.PENDING if call.job_id is None and _hands_off(change, loop, Queue.TOOL):
-            call.status, call.started_at = CallStatus.RUNNING, change.now
+            call.status = CallStatus.RUNNING
+            call.started_at = call.started_at if call.settlement else change.now
             call.attempts += 1
             change.claim(loop, call)
         case CallStatus.PENDING:
@@ -102,37 +116,34 @@ def _advance_call(change: Change, loop: LoopRow, call: CallRow) -> WaitingFor | 
     return None
 
 
-def _close_if_settled(change: Change, loop: LoopRow, call: CallRow) -> None:
-    """A result is recorded whenever it comes, also while the loop is paused."""
-    status = CallStatus.FAILED
-    if call.settlement and not call.claim:
-        content = result_content(call.settlement)
-        status = CallStatus.FAILED if call.settlement["isError"] else CallStatus.COMPLETED
+def _end_wait(change: Change, loop: LoopRow, call: CallRow) -> None:
+    """Settles a call whose deferral has expired or whose child has ended, even in a paused loop."""
+    if call.expires_at and call.expires_at > change.now:
+        change.ring(call, call.expires_at)
     elif call.expires_at:
-        if call.expires_at > change.now:
-            return change.ring(call, call.expires_at)
-        content = f"No result came in time. {call_transitions.OUTCOME_UNKNOWN}"
-    elif call.child_id:
+        call.in_doubt, call.error = True, "No result came in time."
+        if call.approved if call.asks_person is None else call.asks_person:
+            call_transitions.park(change, call, CallStatus.INTERRUPTED)
+        else:
+            told = f"{call.error} {call_transitions.OUTCOME_UNKNOWN} {_WRITES_STAND}"
+            call_transitions.settle(change, call, error_result(told))
+    elif call.status is CallStatus.DELEGATED and call.child_id:
         child = change.loops.get(call.child_id) or change.children(loop).get(call.child_id)
         if child is None:
-            content = "The agent's loop was deleted."
-        elif not child.status.has_ended:
-            return None
-        elif child.status is LoopStatus.COMPLETED:
-            status, content = (
-                CallStatus.COMPLETED,
-                messages.text(change.connection, child.answer_id),
-            )
-        else:
-            if child.open_calls:  # Nobody would hear of them, and the model may ask again.
-                controls.cancel_calls(change, child)
-            # `child.error` may hold an exception's text, which is not for a model.
-            content = (
-                f"The agent {child.status} without an answer ({child.reason or 'by request'})."
-            )
-    else:
-        return None
-    return call_transitions.close(change, call, status, content)
+            call_transitions.settle(change, call, error_result("The agent's loop was deleted."))
+        elif child.status.has_ended:
+            call_transitions.settle(change, call, _result_of_child(change, child))
+
+
+def _result_of_child(change: Change, child: LoopRow) -> dict[str, Any]:
+    if child.status is LoopStatus.COMPLETED:
+        return tool_result(messages.text(change.connection, child.answer_id))
+    # The model may delegate the task again, so nothing of this child may go on.
+    controls.cancel_calls(change, child)
+    controls.withdraw(change, child)
+    # `child.error` may hold an exception's text, which is not for a model.
+    why = child.reason or "by request"
+    return error_result(f"The agent {child.status} without an answer ({why}).")
 
 
 def _hands_off(change: Change, loop: LoopRow, queue: Queue) -> bool:

@@ -7,6 +7,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from flask_solidloop.agent import misfits
+from flask_solidloop.engine import stored_output
+from flask_solidloop.llm.arguments import parse_arguments
 
 _FENCED = re.compile(r"```(?:json)?[ \t]*\r?\n(.*)```", re.S | re.I)
 
@@ -17,11 +19,7 @@ def schema(output_type: type[BaseModel]) -> dict[str, Any]:
 
 
 def parse(output_type: type[BaseModel] | None, text: str) -> Any:
-    if output_type is None:
-        return text
-    # Without the provider's own structured output, models tend to wrap their JSON in Markdown.
-    fenced = None if text.lstrip().startswith(("{", "[")) else _FENCED.search(text)
-    return output_type.model_validate_json(fenced[1] if fenced else text)
+    return output_type.model_validate_json(_unfenced(text)) if output_type else text
 
 
 def objection(output_type: type[BaseModel] | None, text: str) -> str | None:
@@ -33,3 +31,20 @@ def objection(output_type: type[BaseModel] | None, text: str) -> str | None:
             f"Your answer does not fit the schema:\n{misfits(error)}\nAnswer again, in JSON alone."
         )
     return None
+
+
+def read(output_type: type[BaseModel] | None, text: str, stored: Any) -> Any:
+    """The output of a completed loop. Release 0.1 stored only the text of a typed one."""
+    if stored is not None:
+        return stored_output.load(stored, output_type)
+    try:
+        return parse(output_type, text)
+    except ValidationError:  # The type has changed since, or the agent had none then.
+        fields = parse_arguments(_unfenced(text))
+        return output_type.model_construct(**fields) if output_type and fields else text
+
+
+def _unfenced(text: str) -> str:
+    """Without the provider's own structured output, models tend to wrap their JSON in Markdown."""
+    fenced = None if text.lstrip().startswith(("{", "[")) else _FENCED.search(text)
+    return fenced[1] if fenced else text

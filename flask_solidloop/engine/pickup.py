@@ -11,7 +11,7 @@ from flask_solidloop.engine.change import Change, Claim
 from flask_solidloop.engine.commit import commit
 from flask_solidloop.engine.hook_step import HookStep, try_again
 from flask_solidloop.engine.logs import about_loop
-from flask_solidloop.engine.runtime import Job, JobKind
+from flask_solidloop.engine.runtime import NO_ROW, Job, JobKind
 from flask_solidloop.engine.shift import Shift
 from flask_solidloop.engine.spans import traced
 from flask_solidloop.engine.step import Step
@@ -85,6 +85,8 @@ def _answer(change: Change, job: Job, fault: Exception | None) -> None:
     loop = change.lock(job.loop_id)
     work = loop and rung_row(change, job.kind, loop, job.row_id)
     if loop is None or work is None or work.job_id != job.id:
+        if loop and job.row_id == NO_ROW:
+            transitions.note_pending(change, loop)
         return queue.remove(change.connection, job.id)
     change.ring(work, None)
     if fault:

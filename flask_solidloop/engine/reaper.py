@@ -9,11 +9,12 @@ from flask_solidloop.engine.commit import join
 from flask_solidloop.engine.logs import about_loop
 from flask_solidloop.engine.pickup import rung_row
 from flask_solidloop.engine.runtime import JobKind, Runtime
+from flask_solidloop.mcp.results import error_result
 from flask_solidloop.store import damage, fleet, live
 from flask_solidloop.store.calls import CallRow
 from flask_solidloop.store.damage import Damage, Kind
 from flask_solidloop.store.loops import LoopRow
-from flask_solidloop.store.states import CallStatus, Reason
+from flask_solidloop.store.states import Reason
 from flask_solidloop.store.transactions import is_conflict, is_passing
 
 logger = logging.getLogger("flask_solidloop")
@@ -84,9 +85,15 @@ def _reclaim_turn(change: Change, loop: LoopRow) -> None:
 
 def _reclaim_call(change: Change, loop: LoopRow, call: CallRow) -> None:
     call.reclaims += 1
-    if call.reclaims < change.runtime.settings.max_reclaims or call.settlement:
-        return call_transitions.interrupt(change, call, WORKER_LOST)
-    call.error = f"A worker died in the call of {call.name} {call.reclaims} times."
-    told = f"The call crashed its worker each time. {call_transitions.OUTCOME_UNKNOWN}"
-    call_transitions.close(change, call, CallStatus.FAILED, told)
-    return transitions.fail(change, loop, Reason.CRASHED, call.error)
+    call_transitions.put_back(change, call)
+    if call.settlement:  # Only the middleware was running.
+        call.attempts -= 1
+    else:
+        call.error = WORKER_LOST
+        call_transitions.note_interruption(change, call)
+    if call.reclaims >= change.runtime.settings.max_reclaims:
+        call.error = f"A worker died in the call of {call.name} {call.reclaims} times."
+        if not call.settlement:
+            told = f"The call crashed its worker each time. {call_transitions.OUTCOME_UNKNOWN}"
+            call_transitions.settle(change, call, error_result(told))
+        transitions.fail(change, loop, Reason.CRASHED, call.error)

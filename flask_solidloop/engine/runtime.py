@@ -21,7 +21,7 @@ from flask_solidloop.agent import Agent
 from flask_solidloop.config import Settings
 from flask_solidloop.engine.memory import Memories
 from flask_solidloop.errors import ConfigurationError
-from flask_solidloop.store import host_session
+from flask_solidloop.store import host_session, roles
 from flask_solidloop.store.migrations import check_schema
 from flask_solidloop.store.models import Loop
 from flask_solidloop.store.queue import Queue
@@ -34,6 +34,9 @@ if TYPE_CHECKING:
     from flask_solidloop.engine.turn import Turn
 
 AnyAgent = Agent[Any, Any]
+
+NO_ROW = 0
+"""The `row_id` of a job that only has its loop look for new messages."""
 
 
 class JobKind(StrEnum):
@@ -74,9 +77,6 @@ class Runtime:
     audiences: dict[int, Audience] = field(default_factory=dict)
     verbs: Verbs = field(init=False)
     _schema_is_ready = False
-
-    def __post_init__(self) -> None:
-        host_session.watch(self.db.session)
 
     @cached_property
     def engine(self) -> sa.Engine:
@@ -127,6 +127,22 @@ class Runtime:
             session = host_session.pin(self.db.session)
             host_session.on_begin(session, begin)
             yield session
+
+    def restore_role(self, connection: sa.Connection) -> None:
+        """Ends a `SET LOCAL ROLE` of the host's code, since that role may not reach our tables."""
+        role = roles.current(connection)
+        if role != roles.LOGIN_ROLE and role != self._usual_role:
+            roles.set_local(connection, self._usual_role)
+
+    @cached_property
+    def _usual_role(self) -> str:
+        """That of a new connection. The host may set one as it connects."""
+        engine = self.side_engine()
+        try:
+            with engine.connect() as connection:
+                return roles.current(connection)
+        finally:
+            engine.dispose()
 
     @cached_property
     def _is_stricter(self) -> bool:

@@ -44,6 +44,7 @@ def start_child(change: Change, parent: LoopRow, agent: type[AnyAgent], task: st
             agent=agent.name,
             subject_type=parent.subject_type,
             subject_id=parent.subject_id,
+            subject_gone=parent.subject_gone,
             parent_id=parent.id,
             ancestors=[*parent.ancestors, parent.id],
         )
@@ -63,13 +64,17 @@ def fork(change: Change, source: LoopRow, last: Message) -> int:
         status=LoopStatus.PAUSED,
         reason=Reason.FORKED,
         forked_from_id=source.id,
+        # A child's fork is a child too: it has that principal, and is not for the subject's eyes.
+        parent_id=original.parent_id,
+        ancestors=source.ancestors,
+        subject_gone=source.subject_gone,
         next_position=source.next_position,
         quirks=source.quirks,
-        overflow_tokens=source.overflow_tokens,
         **{name: getattr(original, name) for name in kept},
     )
     assert loop
     assert last.position is not None
+    change.loops[loop.root_id].has_unknown_outcomes = True
     end = forks.end_of_turn(change.connection, source.id, last.id, last.position)
     checkpoint_id = source.checkpoint_id if source.history_from <= end else None
     copies = forks.copy_history(change.connection, source.id, loop.id, end, checkpoint_id)

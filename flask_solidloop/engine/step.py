@@ -20,6 +20,7 @@ from flask_solidloop.engine.own_step import Sent, holding_controls
 from flask_solidloop.engine.runtime import AnyAgent
 from flask_solidloop.errors import SolidLoopError
 from flask_solidloop.mcp.methods import FAILURES
+from flask_solidloop.store.host_session import connections_of
 from flask_solidloop.store.queue import Queue
 from flask_solidloop.store.rows import WorkRow
 from flask_solidloop.store.states import LoopStatus
@@ -165,7 +166,10 @@ class Step(ABC, Generic[Row]):
         faults = 0
         for attempt in count():
             try:
+                has_host_code_run = bool(connections_of(self.session))
                 change = Change(self.runtime, takes())
+                if has_host_code_run:
+                    self.runtime.restore_role(change.connection)
                 change.runs_hooks = faults < 2
                 if not (row := self.fence(change)):
                     self.roll_back()

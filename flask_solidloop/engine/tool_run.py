@@ -22,6 +22,8 @@ class ToolRun:
         self.result: Any = None
         """Text, or a list of parts. To answer without the tool, set it to what one might return."""
         self.is_error = False
+        self.is_replay = step.row.settlement is not None
+        """The tool ran earlier. `call_next` gives its error, or the result that came later."""
         self._step = step
 
     def __repr__(self) -> str:

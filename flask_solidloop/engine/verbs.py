@@ -3,7 +3,10 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
+import psycopg
+import sqlalchemy as sa
 from sqlalchemy.orm.attributes import set_committed_value
 
 from flask_solidloop.content import Content, storable
@@ -22,7 +25,7 @@ from flask_solidloop.engine.change import Change
 from flask_solidloop.engine.commit import join
 from flask_solidloop.engine.contexts import LoopContext
 from flask_solidloop.engine.own_step import Sent, held_for
-from flask_solidloop.engine.runtime import Runtime
+from flask_solidloop.engine.runtime import NO_ROW, Job, JobKind, Runtime
 from flask_solidloop.engine.session_calls import SessionCalls, tools_changed
 from flask_solidloop.engine.targets import find_target
 from flask_solidloop.errors import InvalidTransition, ToolError
@@ -74,14 +77,31 @@ class EngineVerbs:
             message_id = messages.post(self._db.session.connection(), loop._id, *checked)
             held.append(Sent(loop._id, message_id))
         else:
-            change = Change(self._runtime)
-            controls.require_thawed(row := _locked(change, loop._id))
-            if row.status.has_ended:
-                tracing.begin_run(row)
-            message_id = messages.post(change.connection, loop._id, *checked)
-            Sent(loop._id, message_id)(change)
-            join(change)
+            message_id = self._send_now(loop, checked)
         return self._db.session.get_one(Message, message_id)
+
+    def _send_now(self, loop: Loop, message: tuple[Content, str | None, When]) -> int:
+        change = Change(self._runtime)
+        try:
+            with change.connection.begin_nested():
+                row = _locked(change, loop._id)
+        except sa.exc.OperationalError as error:
+            if not isinstance(error.orig, psycopg.errors.SerializationFailure):
+                raise
+            # The loop has changed since the host's snapshot, so a worker has to tell it.
+            controls.require_thawed(loop)
+            change.read_clock()
+            job = Job(uuid4(), JobKind.TURN, loop._id, NO_ROW)
+            self._runtime.ring(change.connection, job, change.now)
+            return messages.post(change.connection, loop._id, *message)
+        controls.require_thawed(row)
+        controls.require_awaited(change, row)
+        if row.status.has_ended:
+            tracing.begin_run(row)
+        message_id = messages.post(change.connection, loop._id, *message)
+        Sent(loop._id, message_id)(change)
+        join(change)
+        return message_id
 
     def cancel(self, message: Message) -> bool:
         self._control(message.loop, partial(controls.withdraw, message_id=message._id))
@@ -121,11 +141,11 @@ class EngineVerbs:
         self._control(loop, controls.delete)
 
     def approve(self, call: ToolCall, by: object, arguments: Json | None) -> None:
-        if arguments is not None:
-            arguments = inputs.json_object(arguments, "arguments=")
-            if call.status is CallStatus.AWAITING_APPROVAL:
-                self._check_edit(call, arguments)
-        self._decide(call, partial(decisions.approve, by=inputs.person(by), arguments=arguments))
+        edit = filled = None if arguments is None else inputs.arguments(arguments)
+        if edit not in (None, call.arguments) and call.status is CallStatus.AWAITING_APPROVAL:
+            filled = self._checked_edit(call, edit or {})
+        decision = partial(decisions.approve, by=inputs.person(by), edit=edit, filled=filled)
+        self._decide(call, decision)
 
     def reject(self, call: ToolCall, reason: str, by: object) -> None:
         reason = storable(str(reason or ""))
@@ -146,10 +166,11 @@ class EngineVerbs:
     def output(self, loop: Loop) -> Any:
         if loop.status is not LoopStatus.COMPLETED or loop._answer_id is None:
             return None
-        text = messages.text(self._db.session.connection(), loop._answer_id)
+        answer = self._db.session.get_one(Message, loop._answer_id)
         if loop.agent not in self._runtime.agents:
-            return text
-        return output.parse(setting(self._runtime.agent_of(loop), "output_type"), text)
+            return answer.text
+        output_type = setting(self._runtime.agent_of(loop), "output_type")
+        return output.read(output_type, answer.text, answer._output)
 
     def wait(self, loop: Loop, timeout: float | None) -> None:
         waiting.wait(self._runtime, loop, timeout)
@@ -203,16 +224,18 @@ class EngineVerbs:
 
         self._control(call.loop, control)
 
-    def _check_edit(self, call: ToolCall, arguments: Json) -> None:
-        """The worker checks again. This tells the person at once."""
+    def _checked_edit(self, call: ToolCall, arguments: Json) -> Json:
+        """The edit with the tool's defaults. Raises `ValueError` if the tool would refuse it."""
         agent = self._runtime.agent_of(call.loop)
         known = sessions.read(self._db.session.connection(), call.loop_id)
         try:
             target = find_target(agent, known, call.name)
         except ToolError as error:
             raise ValueError(str(error)) from None
-        if errors := target.server._argument_errors(target.tool, arguments, LoopContext(agent)):
+        ctx = LoopContext(agent)
+        if errors := target.server._argument_errors(target.tool, arguments, ctx):
             raise ValueError(errors)
+        return target.server._with_defaults(target.tool, arguments, ctx)
 
 
 def _locked(change: Change, loop_id: int) -> LoopRow:

@@ -6,12 +6,15 @@ import sqlalchemy as sa
 
 from flask_solidloop.store import queue
 from flask_solidloop.store.models import metadata
+from flask_solidloop.store.models.base import interval
 
 
 def backdate(connection: sa.Connection, span: timedelta) -> None:
     for table in [*metadata.sorted_tables, queue.table]:
         times = {
-            column: column - span for column in table.c if isinstance(column.type, sa.DateTime)
+            column: column - interval(span)
+            for column in table.c
+            if isinstance(column.type, sa.DateTime)
         }
         if times:
             connection.execute(table.update().values(times))

@@ -23,6 +23,7 @@ class Kind(StrEnum):
     LOST_TOOL_JOB = "lost job of a tool call"
     LOST_HOOK_JOB = "lost job of a hook"
     STALLED_LOOP = "loop with nothing under way"
+    UNNOTICED_MESSAGE = "message that its loop has not noticed"
     LEFTOVER_DRAFT = "leftover streaming message"
 
 
@@ -86,6 +87,14 @@ def _searches(lease_seconds: float, requeue_seconds: float) -> dict[Kind, sa.Sel
     busy = loop.status.in_([inline(LoopStatus.QUEUED), inline(LoopStatus.RUNNING)])
     stalled = busy & loop.claim.is_(None) & loop.due_at.is_(None) & ~under_way
     orphaned = ~sa.exists().where(loop.id == message.loop_id, loop.draft_id == message.id)
+    # `message_due_at` leaves out what a failed loop had before it failed.
+    unaware = sa.exists().where(
+        loop.id == message.loop_id,
+        loop.message_due_at.is_(None) | (loop.message_due_at > message.due_at),
+        (loop.status != LoopStatus.FAILED) | (loop.finished_at < message.due_at),
+        ~busy,  # A running step tells the loop of its own messages when it commits.
+    )
+    is_overdue = message.due_at < sa.select(NOW).scalar_subquery() - lease
     where = {
         Kind.EXPIRED_TURN: (loops.table, busy & expired(loops.table)),
         Kind.EXPIRED_TOOL: (
@@ -97,6 +106,7 @@ def _searches(lease_seconds: float, requeue_seconds: float) -> dict[Kind, sa.Sel
         Kind.LOST_TOOL_JOB: (calls.table, lost(calls.table)),
         Kind.LOST_HOOK_JOB: (callbacks.table, lost(callbacks.table)),
         Kind.STALLED_LOOP: (loops.table, stalled),
+        Kind.UNNOTICED_MESSAGE: (messages.table, is_overdue & unaware),
         Kind.LEFTOVER_DRAFT: (
             messages.table,
             (message.status == inline(MessageStatus.STREAMING)) & orphaned,

@@ -13,9 +13,10 @@ NOT_RUN = "This call had no result when the conversation was forked, and was not
 
 # Tokens and cost stay behind: they were spent by the original.
 _MESSAGE = ("position", "role", "status", "hidden", "is_checkpoint", "text", "parts", "reasoning")
-_MESSAGE_DETAILS = ("native", "model", "meta", "created_at")
+_MESSAGE_DETAILS = ("native", "output", "model", "meta", "created_at")
 _CALL = ("position", "call_id", "name", "raw_arguments", "edited_arguments", "status", "approved")
 _CALL_DETAILS = ("decided_by", "decided_at", "created_at", "started_at", "finished_at")
+_CALL_OUTCOME = ("filled_arguments", "idempotency_key", "in_doubt", "attempts", "outside_result")
 
 
 def end_of_turn(connection: sa.Connection, loop_id: int, message_id: int, position: int) -> int:
@@ -41,10 +42,15 @@ def copy_history(
     new_ids = connection.scalars(insert, [row | {"loop_id": fork} for row in rows])
     copies = dict(zip(old_ids, new_ids, strict=True))
 
-    made = sa.select(call.message_id, *call[*_CALL, *_CALL_DETAILS]).filter_by(loop_id=source)
+    made = sa.select(call.message_id, *call[*_CALL, *_CALL_DETAILS, *_CALL_OUTCOME])
+    made = made.filter_by(loop_id=source)
     for row in connection.execute(made.where(call.position <= end).order_by(call.position)).all():
         copy: dict[str, Any] = row._asdict()
-        copy |= {"loop_id": fork, "message_id": copies[row.message_id], "idempotency_key": uuid4()}
+        copy |= {"loop_id": fork, "message_id": copies[row.message_id], "attempts": 0}
+        # The fork's repeat of a call that may have had its effect gets the original's key.
+        copy["in_doubt"] = row.attempts > 0 if row.status.is_open else row.in_doubt
+        if not copy["in_doubt"]:
+            copy["idempotency_key"] = uuid4()
         if row.status.is_open:
             copy |= {"status": CallStatus.CANCELLED, "finished_at": NOW}
             messages.append(connection, fork, row.position, Role.TOOL, NOT_RUN)

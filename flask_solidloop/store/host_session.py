@@ -18,11 +18,12 @@ _CONNECTIONS, _ON_BEGIN, _PINNED = "solidloop.connections", "solidloop.on_begin"
 _watched: WeakSet[scoped_session[Any]] = WeakSet()
 
 
-def watch(sessions: scoped_session[Any]) -> None:
-    """Prepares `db.session` for the rest of this module."""
+def watch(sessions: scoped_session[Any], before_flush: Callable[..., None]) -> None:
+    """Prepares `db.session` for the rest of this module, once however many apps share it."""
     if sessions not in _watched:
         _watched.add(sessions)
         sa.event.listen(sessions, "after_begin", _after_begin)
+        sa.event.listen(sessions, "before_flush", before_flush)
         create = sessions.registry.createfunc
         sessions.registry.createfunc = lambda: g.get(_PINNED, {}).get(sessions) or create()
 

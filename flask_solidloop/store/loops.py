@@ -28,6 +28,8 @@ class LoopRow(WorkRow):
     agent: str
     subject_type: str | None
     subject_id: str | None
+    subject_gone: bool
+    """Its subject was deleted. A row that has the same key now is another one."""
     ancestors: list[int]
     """The root first, the parent last."""
     trace_parent: str | None
@@ -53,6 +55,9 @@ class LoopRow(WorkRow):
     unknown_since: datetime | None
     """When a worker first found that it does not know the agent."""
 
+    has_unknown_outcomes: bool
+    """Of a root: its family may have closed calls that are `in_doubt`."""
+
     next_position: int
     draft_id: int | None
     """The hidden message that the claimed turn is writing."""
@@ -64,8 +69,6 @@ class LoopRow(WorkRow):
     """When the system prompt, the sessions or the tools last changed. `None`: read them again."""
     last_request_id: int | None
     quirks: list[str]
-    overflow_tokens: int | None
-    """The window that a provider's refusals have shown."""
 
     recent_steps: int
     """Since the last user message or resume."""
@@ -91,7 +94,7 @@ class LoopRow(WorkRow):
     spent_cost: Decimal
     spent_seconds: float
     budget: dict[str, Any] | None
-    """Given to `resume`, in place of the agent's."""
+    """The parts that `resume` has set, in place of the agent's."""
 
     @property
     def root_id(self) -> int:
@@ -117,6 +120,10 @@ _CREATE = Compiled(insert(table).on_conflict_do_nothing().returning(*LoopRow.col
 _CLOCK = Compiled(sa.select(NOW))
 _THIS = table.c.id == sa.bindparam("loop_id")
 _STANDING = Compiled(sa.select(table.c.status, table.c.waiting_for).where(_THIS))
+_HAS_SUBJECT_GONE = """
+    SELECT true FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
+    JOIN pg_namespace ON pg_namespace.oid = relnamespace
+    WHERE (nspname, relname, attname) = ('solid_loop', 'loops', 'subject_gone')"""
 
 Locked = list[tuple[LoopRow, datetime]]
 
@@ -125,6 +132,11 @@ def lock_lineage(connection: sa.Connection, loop_id: int, *, skip_locked: bool) 
     try:
         return _read((_TRY_LOCK if skip_locked else _LOCK).run(connection, {"id": loop_id}))
     except sa.exc.OperationalError as error:
+        if isinstance(error.orig, psycopg.errors.SerializationFailure):
+            error.add_detail(
+                f"Loop {loop_id} has changed since this transaction took its snapshot. Roll back "
+                "and try again, or change loops under READ COMMITTED."
+            )
         if not isinstance(error.orig, psycopg.errors.QueryCanceled):
             raise
         raise sa.exc.TimeoutError(
@@ -138,13 +150,38 @@ def lock_descendants(connection: sa.Connection, ids: list[int]) -> Locked:
     return _read(_LOCK_THESE.run(connection, {"ids": ids}))
 
 
+def descendants(loop_id: int) -> sa.CTE:
+    """The `id` and `status` of a loop's children, and of theirs."""
+    members = sa.select(table.c.id, table.c.status)
+    below = members.where(table.c.parent_id == loop_id).cte(recursive=True)
+    return below.union_all(members.where(table.c.parent_id == below.c.id))
+
+
 def unsettled_descendants(connection: sa.Connection, loop_id: int) -> list[int]:
     """Those that are neither completed nor stopped."""
-    members = sa.select(table.c.id, table.c.status)
-    family = members.where(table.c.parent_id == loop_id).cte(recursive=True)
-    family = family.union_all(members.where(table.c.parent_id == family.c.id))
-    unsettled = family.c.status.not_in([LoopStatus.COMPLETED, LoopStatus.STOPPED])
-    return list(connection.scalars(sa.select(family.c.id).where(unsettled)))
+    below = descendants(loop_id)
+    unsettled = below.c.status.not_in([LoopStatus.COMPLETED, LoopStatus.STOPPED])
+    return list(connection.scalars(sa.select(below.c.id).where(unsettled)))
+
+
+def is_about(rows: sa.Table, subjects: Sequence[tuple[str, str]]) -> sa.ColumnElement[bool]:
+    """Whether a row of that table has one of these subjects, of which there may be many."""
+    columns = (sa.literal(list(each), sa.ARRAY(sa.Text)) for each in zip(*subjects, strict=True))
+    given = sa.func.unnest(*columns).table_valued("type", "id").render_derived()
+    return sa.tuple_(rows.c.subject_type, rows.c.subject_id).in_(sa.select(given))
+
+
+def can_mark_subjects_gone(connection: sa.Connection) -> bool:
+    """False while the host writes to a database that has not been upgraded yet."""
+    return bool(connection.exec_driver_sql(_HAS_SUBJECT_GONE).scalar())
+
+
+def mark_subjects_gone(connection: sa.Connection, subjects: Sequence[tuple[str, str]]) -> None:
+    """Their keys are freed too, or `start(key=)` would find them for the next row."""
+    about = sa.select(table.c.id).where(is_about(table, subjects), ~table.c.subject_gone)
+    locked = about.order_by(table.c.id).with_for_update().correlate(None)
+    gone = table.update().values(subject_gone=True, key=None, revision=table.c.revision + 1)
+    connection.execute(gone.where(table.c.id.in_(locked)))
 
 
 def create(connection: sa.Connection, **values: Any) -> Locked:

@@ -10,7 +10,7 @@ from flask_solidloop.content import Content, storable, text_of
 from flask_solidloop.store import attachments
 from flask_solidloop.store.compiled import Compiled, insert_row, update_row
 from flask_solidloop.store.models import Message
-from flask_solidloop.store.models.base import NOW, table_of
+from flask_solidloop.store.models.base import NOW, interval, table_of
 from flask_solidloop.store.states import MessageStatus, Role
 from flask_solidloop.store.verbs import When
 
@@ -52,10 +52,13 @@ def append(
 def post(
     connection: sa.Connection, loop_id: int, content: Content, key: str | None, at: When
 ) -> int:
-    """Adds a pending user message, unless one has this key already."""
-    if key is not None and (earlier := _find_by_key(connection, loop_id, key)):
-        return int(earlier)
-    due_at = sa.func.greatest(NOW, NOW + at if isinstance(at, timedelta) else at)
+    """Adds a pending user message, unless one that was not withdrawn has this key already."""
+    if key is not None:
+        has_key = table.update().filter_by(loop_id=loop_id, key=key)
+        connection.execute(has_key.filter_by(status=MessageStatus.CANCELLED).values(key=None))
+        if earlier := _find_by_key(connection, loop_id, key):
+            return int(earlier)
+    due_at = sa.func.greatest(NOW, NOW + interval(at) if isinstance(at, timedelta) else at)
     row = {"loop_id": loop_id, "role": Role.USER, "status": MessageStatus.PENDING, "hidden": True}
     row |= content_columns(connection, loop_id, content) | {"key": key, "due_at": due_at}
     created = insert(table).values(row).on_conflict_do_nothing().returning(table.c.id)

@@ -1,6 +1,7 @@
 """Names any mapped row by its table and primary key, and finds it again."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -40,8 +41,12 @@ def identify(subject: Any, *, by_key_alone: bool = False) -> tuple[str, str]:
         identity = tuple(state.mapper.primary_key_from_instance(state.obj()))
     if identity is None or None in identity:
         raise ValueError("The subject has no primary key yet. Call db.session.add(subject) first.")
-    key = [str(part) for part in to_jsonable_python(identity, serialize_unknown=True)]
-    return table_name(state.mapper), key[0] if len(key) == 1 else json.dumps(key)
+    return name_by_key(state.mapper, identity)
+
+
+def name_by_key(mapper: Mapper[Any], primary_key: Sequence[Any]) -> tuple[str, str]:
+    key = [str(part) for part in to_jsonable_python(primary_key, serialize_unknown=True)]
+    return table_name(mapper), key[0] if len(key) == 1 else json.dumps(key)
 
 
 def load(session: Session, subject_type: str, subject_id: str) -> Any:

@@ -3,6 +3,7 @@
 import logging
 import os
 import random
+import re
 import socket
 import time
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Any, cast
 
 import psycopg
 import sqlalchemy as sa
+from psycopg.errors import ReadOnlySqlTransaction
 
 from flask_solidloop.errors import SolidLoopError
 
@@ -21,6 +23,7 @@ _CONFLICTS = ("40", "55P03")
 # A lost connection; no connections, memory or disk left; a shutdown; a transaction that was ended
 # for its age; a primary that has become a standby.
 _OUTAGES = ("08", "53", "57P", "25P03", "25P04", "25006")
+_OUR_TABLE = re.compile(r"\b(solid_loop|dramatiq)\.")
 
 
 def is_passing(error: BaseException | None) -> bool:
@@ -34,7 +37,11 @@ def is_conflict(error: BaseException) -> bool:
 
 
 def _state_of(error: BaseException | None) -> str | None:
+    statement = ""
     while error is not None:
+        statement = getattr(error, "statement", None) or statement
+        if isinstance(error, ReadOnlySqlTransaction) and not _OUR_TABLE.search(statement):
+            return None  # The host wrote to a replica, or in a transaction that it made read-only.
         if isinstance(error, sa.exc.TimeoutError):
             return "55P03"
         if isinstance(error, psycopg.Error):

@@ -4,10 +4,12 @@
 """
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import pytest
 import sqlalchemy as sa
 from flask import Flask
+from flask.ctx import RequestContext
 
 from flask_solidloop import testing
 from flask_solidloop.engine.runtime import current_runtime
@@ -32,12 +34,20 @@ def solidloop_database(solidloop_postgres: str) -> Iterator[str]:
 
 
 @pytest.fixture
-def solidloop_app(app: Flask) -> Iterator[Flask]:
+def solidloop_app(app: Flask, monkeypatch: pytest.MonkeyPatch) -> Iterator[Flask]:
     """Your `app`, with its context pushed. None of its agents can reach a real model.
 
     A request with no scripted reply fails the test, and so does a reply that was never asked for.
     """
-    with app.app_context():
+    request_context = app.request_context
+
+    def with_fresh_g(environ: dict[str, Any]) -> RequestContext:
+        # A request shares the pushed context, whose `g` would still hold the last one's user.
+        vars(context.g).clear()
+        return request_context(environ)
+
+    monkeypatch.setattr(app, "request_context", with_fresh_g)
+    with app.app_context() as context:
         runtime = current_runtime()
         runtime.stand_in = testing.Script
         yield app

@@ -18,8 +18,18 @@ _COLUMNS = {
     ],
     "tool_calls": [
         "exclusive boolean NOT NULL DEFAULT false",
+        "filled_arguments text",
+        "outside_result json",
+        "lost_writes boolean NOT NULL DEFAULT false",
+        "asks_person boolean",
     ],
+    "loops": [
+        "has_unknown_outcomes boolean NOT NULL DEFAULT false",
+        "subject_gone boolean NOT NULL DEFAULT false",
+    ],
+    "messages": ["output json"],
 }
+_INDEXES = ["tool_calls_in_doubt ON solid_loop.tool_calls (loop_id) WHERE in_doubt"]
 
 
 def upgrade(op: Operations) -> None:
@@ -27,6 +37,8 @@ def upgrade(op: Operations) -> None:
     for table, columns in _COLUMNS.items():
         additions = ", ".join(f"ADD COLUMN IF NOT EXISTS {column}" for column in columns)
         _alter(connection, f"ALTER TABLE solid_loop.{table} {additions}")
+    for index in _INDEXES:
+        connection.exec_driver_sql(f"CREATE INDEX CONCURRENTLY IF NOT EXISTS {index}")
 
 
 def _alter(connection: sa.Connection, statement: str) -> None:

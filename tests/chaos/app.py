@@ -28,13 +28,13 @@ def enter(ctx, seconds):
     time.sleep(seconds)
 
 
-@tools.tool
+@tools.tool(if_interrupted="retry")
 def book(round: int, seconds: float, ctx: CallContext) -> str:
     enter(ctx, seconds)
     return "Booked. " * 100
 
 
-@tools.tool(atomic=True)
+@tools.tool(atomic=True, if_interrupted="retry")
 def book_and_commit(round: int, seconds: float, ctx: CallContext) -> None:
     enter(ctx, 0)
     db.session.commit()
@@ -46,7 +46,7 @@ def refund(round: int, seconds: float, ctx: CallContext) -> None:
     enter(ctx, seconds)
 
 
-@tools.tool
+@tools.tool(if_interrupted="retry")
 def order(round: int, seconds: float, ctx: CallContext) -> None:
     enter(ctx, seconds)
     ctx.defer()

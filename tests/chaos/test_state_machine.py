@@ -36,6 +36,7 @@ DECISIONS = [
     ToolCall.retry,
     lambda made: made.reject("No."),
     lambda made: made.complete("Settled."),
+    lambda made: made.complete("Settled.", by="desk"),
     lambda made: made.fail("Lost."),
 ]
 
@@ -83,6 +84,12 @@ def build(site, replies):
     agent.mcps = [site.tools, agent.as_tool("Delegate.")]
     script(agent, *[answer] * 100_000)
     return agent
+
+
+def is_done(loop):
+    """A child that has failed stays so, since its parent has been told."""
+    has_ended = loop.status.has_ended if loop.parent_id else loop.status in ("completed", "stopped")
+    return has_ended and not loop.pending_messages
 
 
 def check_pairing(messages):
@@ -186,10 +193,7 @@ def machine(site, agent, replies):
             replies.clear()
             for _ in range(30):
                 loops = self.all(Loop)
-                if all(
-                    it.status in ("completed", "stopped") and not it.pending_messages
-                    for it in loops
-                ):
+                if all(map(is_done, loops)):
                     run_jobs()  # It raises what the model has found wrong.
                     return site.check()
                 for loop in loops:

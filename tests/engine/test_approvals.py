@@ -1,5 +1,8 @@
 """Calls that wait for a person: to approve them, or to say what became of them."""
 
+from datetime import timedelta
+from decimal import Decimal
+
 import pytest
 
 from flask_solidloop import CallContext, InvalidTransition, Loop, Provider, ToolCall
@@ -127,7 +130,7 @@ def test_stop_or_send_during_an_approval_leaves_the_result_before_the_text(
 @pytest.mark.parametrize(
     ("decision", "result", "effects"),
     [
-        (lambda made: made.complete({"refunded": 60}), '{"refunded": 60}', 1),
+        (lambda made: made.complete({"refunded": 60}, by="desk"), '{"refunded": 60}', 1),
         (lambda made: made.fail("The bank has no such refund."), "The bank has no such refund.", 1),
         (ToolCall.retry, "Refunded.", 2),
     ],
@@ -185,7 +188,7 @@ def test_ask_covers_a_timeout_and_an_unexpected_exception(site, trouble):
 
 @pytest.mark.parametrize(("atomic", "rows"), [(True, 1), (False, 2)])
 def test_an_atomic_tool_that_commits_and_dies_leaves_its_rows_once(site, atomic, rows):
-    @site.tools.tool(atomic=atomic)
+    @site.tools.tool(atomic=atomic, if_interrupted="retry")
     def act(ctx: CallContext):
         site.commit(site.note("kept"))
         site.note("undone")
@@ -210,3 +213,73 @@ def test_an_approval_on_a_paused_loop_runs_at_the_resume(site, refund):
     site.commit(loop.resume())
     run_jobs()
     assert site.notes() == ["refunded 60"]
+
+
+def deploy(site, function, name="pay"):
+    site.tools._tools.clear()
+    site.tools.tool(function, name=name, requires_approval=True)
+
+
+@pytest.fixture
+def approval(site):
+    """A call that waits, of a tool whose currency is EUR by default."""
+    deploy(site, lambda amount, currency="EUR": f"{amount} {currency}")
+    asked = []
+    agent = site.agent(on_approval_needed=lambda self, made: asked.append(made.error))
+    script(agent, call("pay", amount=10), "Done.")
+    return site.run(agent).pending_approvals[0], asked
+
+
+@pytest.mark.parametrize("edit", [None, {"amount": 10, "currency": "EUR"}, {"amount": 9}])
+def test_an_approval_covers_the_defaults_of_its_day(site, approval, edit):
+    made, _ = approval
+    assert made.arguments == {"amount": 10, "currency": "EUR"}
+    site.commit(made.approve(arguments=edit))
+    deploy(site, lambda amount, currency="USD": f"{amount} {currency}")
+    run_jobs()
+    assert made.result.endswith("9 EUR") if edit == {"amount": 9} else made.result == "10 EUR"
+
+
+@pytest.mark.parametrize(
+    ("function", "name", "why"),
+    [
+        (lambda amount, currency="EUR": "Paid.", "transfer", "no tool 'pay'"),
+        (lambda cents: "Paid.", "pay", "cents"),
+        (lambda amount, currency="EUR", fee=5: "Paid.", "pay", "new defaults"),
+    ],
+    ids=["renamed", "other arguments", "one more default"],
+)
+def test_a_call_that_cannot_run_as_approved_goes_back_to_a_person(
+    site, approval, function, name, why
+):
+    made, asked = approval
+    site.commit(made.approve(by="desk"))
+    deploy(site, function, name)
+    run_jobs()
+    assert (made.loop.pending_approvals, made.approved, made.attempts) == ([made], False, 0)
+    assert why in asked[1]
+    site.commit(made.approve() if why == "new defaults" else made.reject("Use the new tool."))
+    run_jobs()
+    assert (made.loop.output, made.is_error) == ("Done.", why != "new defaults")
+
+
+def test_an_edit_keeps_every_digit(site):
+    def pay(amount: Decimal):
+        return str(amount)
+
+    deploy(site, pay)
+    script(agent := site.agent(), call("pay", amount=1), "Done.")
+    [made] = site.run(agent).pending_approvals
+    site.commit(made.approve(arguments={"amount": Decimal("1.234567890123456789")}))
+    run_jobs()
+    assert made.result.count("1.234567890123456789") == 2
+
+
+def test_an_approver_can_read_what_the_user_has_written_since(site, refund):
+    child = site.agent("Clerk")
+    script(parent := site.agent(mcps=[child.as_tool("Ask.")]), call("clerk", task="Refund."))
+    script(child, call("refund", amount=60))
+    loop = site.run(parent)
+    site.commit(loop.send("Wait, do not refund it."), loop.send("Later.", at=timedelta(days=1)))
+    [made] = loop.pending_approvals
+    assert [message.text for message in made.messages_since] == ["Wait, do not refund it."]

@@ -3,10 +3,11 @@
 import random
 from contextlib import suppress
 
+import httpx
 import pytest
 from pydantic import BaseModel
 
-from flask_solidloop import Budget, CallContext, InvalidTransition, Reply, Usage
+from flask_solidloop import Budget, CallContext, InvalidTransition, Loop, Reply, Usage
 from flask_solidloop.testing import call, run_jobs, script
 from tests.harness.site import said
 
@@ -181,3 +182,39 @@ def test_stop_reaches_a_child_that_was_reopened_by_hand(site):
     assert len(loop.pending_approvals) == 2
     site.commit(loop.stop())
     assert (loop.children[0].status, loop.pending_approvals) == ("stopped", [])
+
+
+def test_a_failed_child_cannot_go_on_once_its_parent_has_been_told(site, parent, child):
+    script(parent, checks("one"), checks("one"), "Done.")
+    script(child, httpx.Response(400), "Checked.")
+    failed, _ = site.run(parent).children
+    for control in failed.resume, lambda: failed.send("Go on."):
+        with pytest.raises(InvalidTransition, match="parent has gone on"):
+            control()
+
+
+def test_a_child_acts_as_its_parents_principal_unless_it_names_its_own(site):
+    @site.tools.tool
+    def who(ctx: CallContext):
+        return str(ctx.principal)
+
+    plain, own = site.agent("Plain"), site.agent("Own", mcp_principal="auditor")
+    middle = site.agent("Middle", mcps=[plain.as_tool("Ask."), own.as_tool("Ask.")])
+    root = site.agent(mcps=[middle.as_tool("Ask.")], mcp_principal="guest")
+    script(root, call("middle", task="?"), "Done.")
+    script(middle, [call("plain", task="?"), call("own", task="?")], "Done.")
+    for agent in plain, own:
+        script(agent, call("who"), "Done.")
+    [child] = site.run(root, subject=site.add(site.Customer())).children
+    assert [it.tool_calls[0].result for it in child.children] == ["guest", "auditor"]
+
+
+def test_a_subjects_loops_leave_out_children_and_their_forks(site, parent, child):
+    script(parent, checks("one"), "Done.")
+    script(child, "Likely fraud.")
+    loop = site.run(parent, subject=(customer := site.add(site.Customer())))
+    [note] = loop.children
+    site.commit(copy := note.fork(note.messages[-1]))
+    found = site.db.session.scalars
+    assert found(Loop.for_subject(customer)).all() == [loop]
+    assert found(Loop.for_subject(customer, children=True)).all() == [copy, note, loop]

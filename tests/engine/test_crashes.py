@@ -45,7 +45,7 @@ def test_death_in_mid_stream_keeps_the_partial_text_out_of_every_prompt(site, mo
 def test_death_between_a_tools_effect_and_its_result(site):
     attempts = []
 
-    @site.tools.tool
+    @site.tools.tool(if_interrupted="retry")
     def charge(ctx: CallContext) -> str:
         attempts.append((ctx.attempt, ctx.idempotency_key))
         site.note("charged")
@@ -64,8 +64,8 @@ def test_death_between_a_tools_effect_and_its_result(site):
 
 
 def test_one_of_two_parallel_tools_dying_leaves_the_other_alone(site):
-    site.tools.tool(lambda n: site.note(str(n)), name="act")
-    agent = site.agent()
+    site.tools.tool(lambda n: site.note(str(n)), name="act", if_interrupted="retry")
+    agent = site.agent(sequential_tool_calls=False)
     script(agent, [call("act", n=0), call("act", n=1)], "Done.")
     loop = site.start(agent)
     site.finish(site.claim())
@@ -83,7 +83,7 @@ def test_one_of_two_parallel_tools_dying_leaves_the_other_alone(site):
 @pytest.mark.parametrize("steps_before", [0, 1], ids=["turn", "tool"])
 @pytest.mark.parametrize("is_reclaimed", [True, False])
 def test_the_token_is_the_fence_and_not_the_time(site, steps_before, is_reclaimed):
-    site.tools.tool(lambda: site.note("once"), name="act")
+    site.tools.tool(lambda: site.note("once"), name="act", if_interrupted="retry")
     agent = site.agent()
     script(agent, *[lambda body: "Done." if len(body["messages"]) > 1 else call("act")] * 3)
     loop = site.start(agent)
@@ -105,7 +105,7 @@ def test_the_token_is_the_fence_and_not_the_time(site, steps_before, is_reclaime
 @pytest.mark.parametrize("victim", ["turn", "tool"])
 def test_a_step_that_is_reclaimed_too_often_fails_visibly(make_site, victim):
     site = make_site(max_reclaims=3)
-    site.tools.tool(lambda: die(), name="act")
+    site.tools.tool(lambda: die(), name="act", if_interrupted="retry")
     agent = site.agent()
     script(agent, *([die] * 3 if victim == "turn" else [call("act")]), "Done.")
     loop = site.start(agent)
@@ -132,7 +132,7 @@ def test_a_reply_in_hand_is_committed_when_the_database_is_back(site):
 
 @pytest.mark.parametrize("writes", [True, False])
 def test_a_result_is_lost_with_the_tools_writes_and_only_then(site, monkeypatch, writes):
-    site.tools.tool(lambda: writes and site.note("once"), name="act")
+    site.tools.tool(lambda: writes and site.note("once"), name="act", if_interrupted="retry")
     outages, record = [END_OTHERS], ToolStep.record
 
     def lose_the_commit(*args, **options):
@@ -156,7 +156,7 @@ def test_a_tool_that_loses_a_deadlock_runs_again(site):
     lock = "SELECT FROM customer WHERE id = {} FOR UPDATE".format
     has_first, may_go_on = Gate(), Gate()
 
-    @site.tools.tool
+    @site.tools.tool(if_interrupted="retry")
     def transfer() -> str:
         site.note("once")
         site.db.session.execute(sa.text(lock(1)))

@@ -39,7 +39,9 @@ def test_a_webhook_that_comes_twice_settles_once(site, deferring):
     made.fail("Out of paper.")
     made.fail("Out of paper, again.")
     with pytest.raises(InvalidTransition, match="failed"):
-        made.complete("Printed.")
+        made.complete("Printed.", by="desk")
+    made.complete("Printed after all.")
+    assert made.outside_result["content"][0]["text"] == "Printed after all."
     assert (made.result, made.is_error) == ("Out of paper.", True)
 
 

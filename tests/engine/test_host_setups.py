@@ -118,7 +118,7 @@ def test_waiting_does_not_drop_writes_to_another_bind(with_bind):
 def test_a_result_is_lost_with_its_writes_to_another_bind(with_bind):
     site, Ledger = with_bind()
 
-    @site.tools.tool
+    @site.tools.tool(if_interrupted="retry")
     def pay(ctx: CallContext):
         site.db.session.add(Ledger())
         backend = site.db.session.scalar(sa.select(sa.func.pg_backend_pid()).select_from(Ledger))
@@ -141,13 +141,13 @@ def test_subjects_in_tables_of_one_name_are_kept_apart(with_bind):
 
 
 def test_a_bind_that_stays_down_costs_a_bounded_number_of_replies(with_bind):
-    site, Ledger = with_bind(options=server_option("default_transaction_read_only=on"))
+    site, Ledger = with_bind()
 
     @site.solidloop.llm_middlewares.use
     def meter(turn, call_next):
         call_next(turn)
-        site.db.session.add(Ledger())
-        site.db.session.flush()
+        ending = sa.select(sa.func.pg_terminate_backend(sa.func.pg_backend_pid()))
+        site.db.session.execute(ending, bind_arguments={"mapper": Ledger})
 
     agent = site.agent()
     model = script(agent, *["Done."] * 10)
@@ -156,7 +156,7 @@ def test_a_bind_that_stays_down_costs_a_bounded_number_of_replies(with_bind):
         skip_time(1)
         run_jobs()
     assert (loop.status, len(model.requests)) == ("failed", 5)
-    assert "read-only" in loop.error
+    assert "terminating connection" in loop.error
 
 
 def test_a_hook_whose_bind_is_down_fails_its_loop_and_no_other(with_bind):

@@ -176,16 +176,3 @@ def test_a_tool_layer_that_raises_first_leaves_the_call_to_run_once(site, raised
     skip_time(61)
     run_jobs()
     assert (loop.output, loop.tool_calls[0].attempts, site.notes()) == ("Done.", 1, ["ran"])
-
-
-def test_a_tool_layer_that_breaks_after_the_tool_leaves_the_call_in_doubt(site):
-    effects = []
-    site.tools.tool(lambda: effects.append(1), name="act", if_interrupted="ask")
-    site.solidloop.tool_middlewares.use(lambda run, call_next: [call_next(run), 1 / 0])
-    agent = site.agent()
-    script(agent, call("act"))
-    loop = site.run(agent)
-    assert loop.reason == "exception"
-    site.commit(loop.resume())
-    run_jobs()
-    assert (loop.waiting_for, effects) == ("decision", [1])

@@ -1,6 +1,7 @@
 """A tool call in a loop: its result, its writes and its errors."""
 
 import threading
+from uuid import uuid4
 
 import pytest
 
@@ -8,6 +9,11 @@ from flask_solidloop import Call, CallContext, Image, ToolError
 from flask_solidloop.testing import call, run_jobs, script
 from tests.harness.model import Gate
 from tests.harness.site import said, sent
+
+UNKNOWN = (
+    "It may or may not have taken effect: check before you try it again. Its changes to the app's "
+    "database were undone, except any that it had committed itself."
+)
 
 
 def test_a_tools_writes_commit_with_its_result(site):
@@ -47,8 +53,8 @@ def test_no_connection_of_ours_is_held_while_a_model_or_a_tool_works(site):
     ("error", "told"),
     [
         (ToolError("No such order."), "No such order."),
-        (KeyError("a password"), "act failed with KeyError."),
-        (SystemExit(3), "act failed with SystemExit."),
+        (KeyError("a password"), f"act failed with KeyError. {UNKNOWN}"),
+        (SystemExit(3), f"act failed with SystemExit. {UNKNOWN}"),
     ],
     ids=repr,
 )
@@ -82,7 +88,10 @@ def test_a_write_that_the_database_refuses_is_the_tools_error(site, timing):
     agent = site.agent()
     script(agent, call("act"), "Sorry.")
     loop = site.run(agent)
-    assert (loop.output, loop.tool_calls[0].result) == ("Sorry.", "act failed with IntegrityError.")
+    assert (loop.output, loop.tool_calls[0].result) == (
+        "Sorry.",
+        f"act failed with IntegrityError. {UNKNOWN}",
+    )
     assert site.notes() == []
 
 
@@ -138,17 +147,18 @@ def test_async_tools_and_images_work(site):
     assert picture.base64.encode() not in event._response_body
 
 
-def test_calls_run_in_parallel_and_their_results_keep_their_order(site):
+@pytest.mark.parametrize(("read_only", "sequential"), [(True, None), (False, False)])
+def test_calls_run_in_parallel_and_their_results_keep_their_order(site, read_only, sequential):
     together, first = threading.Barrier(3, timeout=30), Gate()
 
-    @site.tools.tool
+    @site.tools.tool(read_only=read_only)
     def act(n: int) -> int:
         together.wait()
         if n == 0:
             first.wait()
         return n
 
-    agent = site.agent()
+    agent = site.agent(sequential_tool_calls=sequential)
     model = script(agent, [call("act", n=n) for n in range(3)], "Done.")
     site.worker()
     loop = site.start(agent)
@@ -188,3 +198,52 @@ def test_more_calls_than_the_limit_fail_the_turn(site):
     loop = site.run(agent)
     assert (loop.status, loop.tool_calls) == ("failed", [])
     assert "The limit is 1,000" in loop.error
+
+
+def test_two_credits_in_one_turn_both_count(site):
+    site.sql("INSERT INTO customer VALUES (1, '0')")
+    has_read = Gate()
+
+    @site.tools.tool
+    def credit(dollars: int) -> str:
+        account = site.db.session.get(site.Customer, 1)
+        balance = int(account.name)
+        has_read.wait()
+        account.name = str(balance + dollars)
+        return account.name
+
+    site.tools.tool(lambda: "Seen.", name="look", read_only=True)
+    site.tools.tool(lambda: "Paid.", name="pay", requires_approval=True)
+    made = [call("pay"), call("credit", dollars=10), call("credit", dollars=20), call("look")]
+    script(agent := site.agent(), made)
+    site.worker()
+    loop = site.start(agent)
+    has_read.reached()
+    site.until(lambda: loop.tool_calls[3].result)
+    assert [it.status for it in loop.tool_calls[:3]] == ["awaiting_approval", "running", "pending"]
+    has_read.open()
+    site.until(lambda: loop.tool_calls[2].result)
+    assert [it.result for it in loop.tool_calls] == [None, "10", "30", "Seen."]
+
+
+@pytest.mark.parametrize("where", ["tool", "layer", "on_message", "on_finished"])
+def test_a_role_that_the_hosts_code_takes_ends_before_our_writes(site, where):
+    role = f"tenant_{uuid4().hex}"
+    site.sql(f"CREATE ROLE {role}; GRANT ALL ON note, note_id_seq TO {role}")
+
+    def write(here):
+        if here == where and not site.notes():
+            site.db.session.execute(site.db.text(f"SET LOCAL ROLE {role}"))
+            site.note("once")
+
+    site.tools.tool(lambda: write("tool"), name="act")
+    site.solidloop.llm_middlewares.use(lambda turn, call_next: [call_next(turn), write("layer")])
+    agent = site.agent(
+        on_message=lambda self, message: message.role == "tool" and write("on_message"),
+        on_finished=lambda self: write("on_finished"),
+    )
+    script(agent, call("act"), "Done.")
+    loop = site.run(agent)
+    assert (loop.output, loop.tool_calls[0].is_error, site.notes()) == ("Done.", False, ["once"])
+    site.commit()
+    site.sql(f"DROP OWNED BY {role}; DROP ROLE {role}")

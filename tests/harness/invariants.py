@@ -17,7 +17,8 @@ VIOLATIONS = {
             AND (m.position < c.position OR c.finished_at IS NULL))""",
     "the model never answers itself": """
         SELECT id FROM (
-            SELECT id, role, lag(role) OVER (PARTITION BY loop_id ORDER BY position) AS before
+            SELECT id, role, lag(CASE WHEN native->>'paused' IS NULL THEN role ELSE 'paused' END)
+                OVER (PARTITION BY loop_id ORDER BY position) AS before
             FROM messages WHERE NOT hidden) AS history
         WHERE role = 'assistant' AND coalesce(before, 'assistant') = 'assistant'""",
     "a loop knows its open calls": """

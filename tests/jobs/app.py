@@ -17,12 +17,12 @@ solidloop = SolidLoop(app)
 tools = Toolset("shop")
 
 
-@tools.tool
+@tools.tool(read_only=True)
 def pid() -> int:
     return os.getpid()
 
 
-@tools.tool
+@tools.tool(if_interrupted="retry")
 def wait_for(path: str, ctx: CallContext) -> int:
     """The first attempt waits until that file exists."""
     db.session.execute(db.text("INSERT INTO note (text) VALUES ('once')"))
@@ -32,9 +32,16 @@ def wait_for(path: str, ctx: CallContext) -> int:
     return os.getpid()
 
 
-@tools.tool
+@tools.tool(if_interrupted="retry")
 def poison() -> None:
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+@tools.tool
+def mail_and_work(outbox: str) -> None:
+    with open(outbox, "a") as mails:
+        mails.write("mail\n")
+    time.sleep(600)
 
 
 @tools.tool(requires_approval=True)

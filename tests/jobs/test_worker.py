@@ -46,6 +46,19 @@ def test_another_worker_continues_after_a_kill(site, model, fleet, tmp_path):
     ) == [(survivor.pid,)]
 
 
+@pytest.mark.parametrize("ending", ["kill", "terminate"])
+def test_a_kill_or_a_deploy_does_not_send_a_mail_again(site, model, fleet, tmp_path, ending):
+    workers, outbox = fleet(shutdown_seconds=0.2, **QUICK), tmp_path / "outbox"
+    victim = workers.start()
+    model.says(call("mail_and_work", outbox=str(outbox)), "I will check.")
+    loop = site.start(site.agent())
+    until(lambda: outbox.exists() and outbox.read_text(), 60)
+    getattr(victim, ending)()
+    workers.start()
+    assert (loop.wait(60).output, outbox.read_text()) == ("I will check.", "mail\n")
+    assert "may or may not" in loop.tool_calls[0].result
+
+
 def test_sigterm_lets_work_finish_and_takes_nothing_new(site, model, fleet, tmp_path):
     workers = fleet()
     worker = workers.ready()

@@ -70,7 +70,7 @@ class Scene:
             self.site.note(f"{ctx.tool_call.name} {ctx.idempotency_key}")
             return "Acted."
 
-        tools.tool(act)
+        tools.tool(act, if_interrupted="retry")
         tools.tool(act, name="refund", requires_approval=True)
         tools.tool(act, name="wire", if_interrupted="ask")
 

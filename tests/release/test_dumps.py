@@ -27,7 +27,7 @@ NUDGES = {
     "failed": Loop.resume,
     "paused": Loop.resume,
     "forked": Loop.resume,
-    "over budget": lambda loop: loop.resume(budget=Budget()),
+    "over budget": lambda loop: loop.resume(budget=Budget(tokens=10**9)),
     "frozen": lambda loop: (loop.unfreeze(), loop.send("Again.")),
     "typed output": lambda loop: loop.send("Judge again."),
     **dict.fromkeys(

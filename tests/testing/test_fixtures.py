@@ -7,7 +7,7 @@ from tests.install.terminal import Terminal
 
 USERS_TESTS = """
 import pytest
-from flask import Flask
+from flask import Flask, g, request
 from flask_sqlalchemy import SQLAlchemy
 from flask_solidloop import Agent, Loop, Provider, SolidLoop
 
@@ -37,6 +37,12 @@ def test_uncommitted(run_jobs):
     Support.start("Hello")
     run_jobs()
 
+def test_no_login_carries_over(app, script):
+    # Flask-Login keeps the user in `g` in the same way.
+    app.get("/me")(lambda: g.setdefault("user", request.args.get("login", "nobody")))
+    assert app.test_client().get("/me?login=ann").text == "ann"
+    assert app.test_client().get("/me").text == "nobody"
+
 def test_untouched_by_the_others(script, run_jobs):
     script(Support, "Hello.")
     Support.start("Hello")
@@ -57,3 +63,4 @@ def test_each_mistake_fails_its_own_test_and_says_why(tmp_path, solidloop_postgr
         pytest.shows(r"ERROR .*test_unused - .*Support never asked for .*'Never said.'")
         pytest.shows(r"FAILED .*test_uncommitted - .*Call db.session.commit\(\)")
         pytest.shows(r"PASSED .*test_untouched_by_the_others")
+        pytest.shows(r"PASSED .*test_no_login_carries_over")

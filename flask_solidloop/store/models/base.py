@@ -1,6 +1,6 @@
 """What our models share: the metadata, column types and groups of columns."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum
 from typing import Annotated, Any, cast
@@ -38,6 +38,11 @@ Count = Annotated[int, mapped_column(sa.BigInteger, server_default="0")]
 Seconds = Annotated[float, mapped_column(server_default="0")]
 Flag = Annotated[bool, mapped_column(server_default=sa.false())]
 Stamp = Annotated[datetime, mapped_column(server_default=NOW)]
+
+
+def interval(span: timedelta) -> sa.ColumnElement[timedelta]:
+    """In seconds. PostgreSQL adds days by the wall clock, which daylight saving time shifts."""
+    return sa.func.make_interval(0, 0, 0, 0, 0, 0, span.total_seconds(), type_=sa.Interval)
 
 
 def owner(table: str) -> Any:

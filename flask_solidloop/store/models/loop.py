@@ -129,7 +129,9 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
     _last_request_id: Mapped[Ref | None] = mapped_column("last_request_id")
     _checkpoint_id: Mapped[Ref | None] = mapped_column("checkpoint_id")
     _history_from: Mapped[Count] = mapped_column("history_from")
-    _overflow_tokens: Mapped[Ref | None] = mapped_column("overflow_tokens")
+    _overflow_tokens: Mapped[Ref | None] = mapped_column("overflow_tokens")  # Release 0.1 used it.
+    _has_unknown_outcomes: Mapped[Flag] = mapped_column("has_unknown_outcomes")
+    _subject_gone: Mapped[Flag] = mapped_column("subject_gone")
     _trace_parent: Mapped[str | None] = mapped_column("trace_parent")
 
     parent: Mapped[Loop | None] = relationship(remote_side="Loop.id", viewonly=True)
@@ -149,11 +151,20 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
     mcp_sessions: Mapped[list[McpSession]] = relationship(order_by=McpSession.id, viewonly=True)
 
     @classmethod
-    def for_subject(cls, subject: object) -> sa.Select[Any]:
-        """A `select` of the loops about this row, the newest first."""
+    def for_subject(cls, subject: object, *, children: bool = False) -> sa.Select[Any]:
+        """A `select` of the loops about this row, the newest first.
+
+        It leaves out those of an earlier row with the same key, and by default those of sub-agents.
+        """
         table, key = subjects.identify(subject)
         about = sa.select(cls).where(cls.subject_type == table, cls.subject_id == key)
-        return about.order_by(cls.id.desc())
+        about = about.where(~cls._subject_gone).order_by(cls.id.desc())
+        return about if children else about.where(cls.parent_id.is_(None))
+
+    @property
+    def subject(self) -> Any:
+        """The row that it was started on, or `None` if there is none or it was deleted."""
+        return None if self._subject_gone else super().subject
 
     @property
     def output(self) -> Output | None:
@@ -176,7 +187,7 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
         verbs().pause(self)
 
     def resume(self, *, budget: Budget | None = None) -> None:
-        """Continues a paused or failed loop where it stood. `budget` replaces the agent's."""
+        """Continues a paused or failed loop. `budget` sets the parts that it names."""
         verbs().resume(self, budget)
 
     def stop(self) -> None:

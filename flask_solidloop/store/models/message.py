@@ -61,6 +61,7 @@ class Message(Base, Metered):
     _parts: Mapped[list[Any] | None] = mapped_column("parts", JSON)
     reasoning: Mapped[str] = mapped_column(server_default="")
     _native: Mapped[dict[str, Any] | None] = mapped_column("native", JSON, deferred=True)
+    _output: Mapped[Any | None] = mapped_column("output", JSON, deferred=True)
     model: Mapped[str | None]
     ttft: Mapped[float | None]
     tps: Mapped[float | None]

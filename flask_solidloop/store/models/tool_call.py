@@ -13,6 +13,7 @@ from flask_solidloop.content import Content
 from flask_solidloop.llm.arguments import parse_arguments
 from flask_solidloop.store.models.base import (
     JSON,
+    NOW,
     Base,
     Count,
     Flag,
@@ -24,11 +25,12 @@ from flask_solidloop.store.models.base import (
     owner,
     where_set,
 )
+from flask_solidloop.store.models.message import Message
 from flask_solidloop.store.states import CallStatus
 from flask_solidloop.store.verbs import verbs
 
 if TYPE_CHECKING:
-    from flask_solidloop.store.models import Loop, Message
+    from flask_solidloop.store.models import Loop
 
 
 class ToolCall(Base, Work):
@@ -50,6 +52,7 @@ class ToolCall(Base, Work):
             *("status", "id"),
             postgresql_where=sa.text("status <> 'completed'"),
         ),
+        sa.Index("tool_calls_in_doubt", "loop_id", postgresql_where=sa.text("in_doubt")),
         where_set("tool_calls_by_due_at", "due_at"),
         where_set("tool_calls_by_decider", "decided_by"),
     )
@@ -76,6 +79,8 @@ class ToolCall(Base, Work):
     decided_at: Mapped[datetime | None]
     child_id: Mapped[Ref | None]
     """The loop that answers it, if the tool is an agent."""
+    outside_result: Mapped[dict[str, Any] | None] = mapped_column(JSON)
+    """The MCP result of a `complete` or `fail` that came too early or too late to close it."""
     created_at: Mapped[Stamp]
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]
@@ -84,6 +89,9 @@ class ToolCall(Base, Work):
     _sequential: Mapped[Flag] = mapped_column("sequential")
     _exclusive: Mapped[Flag] = mapped_column("exclusive")
     _in_doubt: Mapped[Flag] = mapped_column("in_doubt")
+    _lost_writes: Mapped[Flag] = mapped_column("lost_writes")
+    _asks_person: Mapped[bool | None] = mapped_column("asks_person")
+    _filled_arguments: Mapped[str | None] = mapped_column("filled_arguments")
     _failures: Mapped[Count] = mapped_column("failures")
     _reclaims: Mapped[Count] = mapped_column("reclaims")
     _not_before: Mapped[datetime | None] = mapped_column("not_before")
@@ -100,10 +108,20 @@ class ToolCall(Base, Work):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """What the tool runs with: a person's edit, else the model's. Empty if not JSON."""
-        if self.edited_arguments is not None:
+        """What the tool runs with: a person's edit, else the model's. Empty if not JSON.
+
+        Once the call has waited for approval, the tool's defaults are written out in them.
+        """
+        if self._filled_arguments is None and self.edited_arguments is not None:
             return self.edited_arguments
-        return parse_arguments(self.raw_arguments) or {}
+        return parse_arguments(self._filled_arguments or self.raw_arguments) or {}
+
+    @property
+    def messages_since(self) -> list[Message]:
+        """What the user has sent that the model has not read yet. Read it before you approve."""
+        loop_ids = [*self.loop._ancestors, self.loop_id]
+        unread = sa.select(Message).where(Message.loop_id.in_(loop_ids), Message.due_at <= NOW)
+        return list(self._session.scalars(unread.order_by(Message.due_at, Message.id)))
 
     @property
     def result(self) -> Content | None:
