@@ -9,7 +9,8 @@ from flask import Request, current_app, request
 from werkzeug.wrappers import Response
 
 from flask_solidloop.errors import ConfigurationError
-from flask_solidloop.mcp.signature import accepts, awaited
+from flask_solidloop.mcp.event_loop import awaited
+from flask_solidloop.mcp.signature import accepts
 from flask_solidloop.store.subjects import unwrap
 from flask_solidloop.web.auth import authenticate
 

@@ -49,6 +49,9 @@ def admit() -> ResponseReturnValue | None:
         abort(403, f"That request did not come from the admin's own pages. {advice}")
     if request.endpoint != "solidloop.static":
         runtime = current_runtime()
+        if request.method == "POST":  # From an older snapshot, a busy loop could not be changed.
+            runtime.db.session.commit()
+            runtime.db.session.connection(execution_options={"isolation_level": "READ COMMITTED"})
         runtime.require_schema(runtime.db.session.connection())
     return None
 

@@ -9,7 +9,8 @@ from decimal import Decimal
 from typing import Any
 
 from markupsafe import Markup
-from pydantic_core import from_json
+
+from flask_solidloop import exact_json
 
 NOTHING = "\N{EN DASH}"
 
@@ -63,8 +64,8 @@ def pretty(value: Any) -> str:
     """Indents a JSON object or array. Other text is not parsed, or "1.10" would become 1.1."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         with suppress(ValueError):
-            value = from_json(value.encode(), allow_inf_nan=False)
-    text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+            value = exact_json.loads(value)
+    text = value if isinstance(value, str) else exact_json.dumps(value, indent=2)
     return _NOT_ASCII.sub(_spelled_out, text)
 
 

@@ -9,8 +9,8 @@ from decimal import Decimal
 from typing import Any
 
 from flask import abort, request
-from pydantic_core import from_json
 
+from flask_solidloop import exact_json
 from flask_solidloop.content import storable
 from flask_solidloop.limits import Budget
 from flask_solidloop.mcp.protocol import Json, member
@@ -37,7 +37,7 @@ def checking() -> Iterator[None]:
 
 def json_value(text: str, what: str) -> Any:
     try:
-        return from_json(text, allow_inf_nan=False)
+        return exact_json.loads(text)
     except ValueError as error:
         abort(400, f"{what} must be JSON: {error}.")
 
@@ -50,7 +50,7 @@ def json_object(text: str, what: str) -> Json:
 
 
 def budget() -> Budget | None:
-    """`None` if the form has no budget in it. An empty field is no limit."""
+    """`None` if the form has no budget in it. An empty field stays as it is."""
     if "tokens" not in request.form:
         return None
     tokens, cost, seconds = map(_amount, ("tokens", "cost", "seconds"))
@@ -114,7 +114,9 @@ def arguments_for(schema: Json) -> Json:
             arguments[field.name] = text
         elif field.kind in ("integer", "number") and _NUMBER.fullmatch(text):
             number = Decimal(text)
-            arguments[field.name] = int(number) if number == int(number) else float(number)
+            arguments[field.name] = (
+                int(number) if number == int(number) else exact_json.parse_float(str(number))
+            )
         elif text.strip():
             arguments[field.name] = json_value(text, field.name)
     return arguments

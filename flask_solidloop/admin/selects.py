@@ -3,11 +3,11 @@
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql import JSONB, JSONPATH
+from sqlalchemy.dialects.postgresql import JSONB, JSONPATH, aggregate_order_by
 
 from flask_solidloop.store import callbacks as _callbacks
 from flask_solidloop.store.models import Event, Loop, Message, ToolCall
-from flask_solidloop.store.models.base import table_of
+from flask_solidloop.store.models.base import NOW, table_of
 
 LINE, EXCERPT, WHOLE = 200, 20_000, 100_000
 """Characters: in a list, in a transcript, on a page of its own. The rest is a download."""
@@ -18,6 +18,9 @@ call, event = table_of(ToolCall).c, table_of(Event).c
 HAS_RUN = call.attempts > 0
 """Finding out that a call needs approval takes a moment, but is no attempt."""
 
+IS_UNDECIDED = call.status.in_(["awaiting_approval", "interrupted", "deferred"])
+
+_LONGEST_UNREAD = 4000
 _METER = ("tokens_prompt", "tokens_completion", "tokens_cached", "cost")
 
 
@@ -60,9 +63,10 @@ def messages(length: int) -> sa.Select[Any]:
 
 
 def calls(length: int) -> sa.Select[Any]:
-    arguments = sa.func.coalesce(sa.cast(call.edited_arguments, sa.Text), call.raw_arguments)
+    edited = sa.cast(call.edited_arguments, sa.Text)
+    arguments = sa.func.coalesce(call.filled_arguments, edited, call.raw_arguments)
     is_its_result = (message.loop_id == call.loop_id) & (message.position == call.position)
-    return sa.select(
+    columns = sa.select(
         *call["id", "loop_id", "message_id", "name", "status", "attempts", "child_id"],
         sa.case((HAS_RUN, call.duration)).label("duration"),
         *call["decided_by", "created_at", "started_at"],
@@ -74,6 +78,29 @@ def calls(length: int) -> sa.Select[Any]:
         head(message.text, length).label("result"),
         sa.func.octet_length(message.text).label("result_bytes"),
     ).outerjoin_from(table_of(ToolCall), table_of(Message), is_its_result)
+    if length == LINE:
+        return columns
+    return columns.add_columns(
+        call.approved,
+        head(sa.cast(call.outside_result, sa.Text), length).label("outside_result"),
+        _messages_since().label("messages_since"),
+        sa.func.concat_ws(
+            "-", call.status, call.attempts, sa.func.md5(arguments), _messages_since(newest_id=True)
+        ).label("version"),
+    )
+
+
+def _messages_since(*, newest_id: bool = False) -> sa.ScalarSelect[Any]:
+    """The texts of `ToolCall.messages_since`, or the id of the newest."""
+    own, unread = table_of(Loop).alias(), table_of(Message).alias()
+    texts = aggregate_order_by(head(unread.c.text, _LONGEST_UNREAD), unread.c.id)
+    return (
+        sa.select(sa.func.max(unread.c.id) if newest_id else sa.func.array_agg(texts))
+        .where(IS_UNDECIDED, own.c.id == call.loop_id, unread.c.due_at <= NOW)
+        .where(unread.c.loop_id == sa.any_(sa.func.array_append(own.c.ancestors, own.c.id)))
+        .correlate(table_of(ToolCall))
+        .scalar_subquery()
+    )
 
 
 def events() -> sa.Select[Any]:

@@ -135,7 +135,7 @@ def test_the_inbox_keeps_an_edit_through_a_mistake(shop, page):
     page.get_by_label("Arguments").press("End")
     page.keyboard.type("}")
     page.keyboard.press("Control+Enter")
-    expect(page.get_by_text("Nothing needs a person")).to_be_visible()
+    expect(page.locator(".decided")).to_contain_text("by staff@example.com, with an edit")
     page.goto(loop_url)
     expect(page.locator(ANSWER)).to_have_text("Refunded.")
     assert sent(shop.model.requests[-1])[-1][1].endswith("Order 8 is paid back.")

@@ -140,7 +140,12 @@ def test_the_curl_command_repeats_the_request_and_holds_no_key(
 
     body = tmp_path / curl.body_file(event)
     body.write_bytes(admin.get(f"/solidloop/events/{event.id}/request").data)
-    env = {"PATH": os.environ["PATH"], "API_KEY": "a key", "X_TEAM_TOKEN": "a token"}
+    env = {
+        "PATH": os.environ["PATH"],
+        "X_NOTE": headers["X-Note"],
+        "API_KEY": "a key",
+        "X_TEAM_TOKEN": "a token",
+    }
     ran = subprocess.run(
         ["sh", "-c", f"{command} --verbose"], cwd=tmp_path, env=env, capture_output=True, text=True
     )

@@ -26,6 +26,7 @@
   on("click", ({ target }) => {
     const details = target.closest("summary")?.parentElement;
     if (details?.id && !target.closest("a")) folds.set(details.id, !details.open);
+    if (details?.open && details.matches("[data-resets-when-folded]")) details.closest("form").reset();
   });
 
   on("htmx:afterSwap", () => {
@@ -40,7 +41,8 @@
     const isInUse =
       elt.querySelector(":focus-visible") ||
       (!selection.isCollapsed && elt.contains(selection.anchorNode));
-    if (elt.matches("[data-live]") && isPoll && (document.hidden || isInUse)) event.preventDefault();
+    const canWait = isInUse && !elt.matches("[data-urgent]");
+    if (elt.matches("[data-live]") && isPoll && (document.hidden || canWait)) event.preventDefault();
   });
 
   const UNREACHABLE = "The server cannot be reached. This page may be out of date.";
@@ -52,6 +54,7 @@
       if (elt.matches("[data-changes-page]")) htmx.trigger(document.body, "changed");
     } else if (xhr.status) {
       const isOurs = xhr.getResponseHeader("Content-Type")?.startsWith("text/plain");
+      if (xhr.status === 409) htmx.trigger(document.body, "changed");
       tell(isOurs ? xhr.responseText : `The server answered ${xhr.status}. Its log says why.`);
     }
   });

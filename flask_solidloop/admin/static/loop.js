@@ -40,11 +40,13 @@
     isRefreshing = true;
     const before = tail();
     const how = { source: transcript, target: before, swap: "outerHTML" };
+    let wasPutOff = false;
+    before.addEventListener("swap-put-off", () => (wasPutOff = true));
     await htmx.ajax("GET", before.dataset.changes, how).catch(() => {});
     setTimeout(() => {
       isRefreshing = false;
       refresh();
-    }, tail() === before ? 3000 : 50);
+    }, tail() === before && !wasPutOff ? 3000 : 50);
   }
 
   // A hidden tab lets go of its stream: a browser has only six connections to a server.

@@ -1,5 +1,7 @@
 """The inbox of calls that need a person, and the decisions about them."""
 
+import re
+
 from flask import abort, request, url_for
 from flask.typing import ResponseReturnValue
 
@@ -8,23 +10,38 @@ from flask_solidloop.admin.blueprint import ID, pages
 from flask_solidloop.admin.listing import PAGE, argument, row_id
 from flask_solidloop.admin.responses import db, done, found, render, visitor
 from flask_solidloop.admin.selects import call, loop
+from flask_solidloop.errors import InvalidTransition
 from flask_solidloop.store import loops
 from flask_solidloop.store.models import ToolCall
 from flask_solidloop.store.states import CallStatus
 
-NEEDS_A_PERSON = call.status.in_([CallStatus.AWAITING_APPROVAL, CallStatus.INTERRUPTED])
+NEED_A_PERSON = (CallStatus.AWAITING_APPROVAL, CallStatus.INTERRUPTED)
+NEEDS_A_PERSON = call.status.in_(NEED_A_PERSON)
+MOST_CARDS = 200
+"""With the decided ones, which stay until the page is loaded again."""
 
 
 @pages.get("/approvals")
 def approvals() -> str:
-    """The oldest first, so that a new call never slides under a pointer that is about to click."""
+    """The oldest first. A refresh names the cards that are `shown`, which keep their places."""
+    shown = [int(each) for each in re.findall(r"\d{1,18}", request.args.get("shown", ""))][
+        :MOST_CARDS
+    ]
     rows = selects.calls(selects.EXCERPT).join(loops.table, loop.id == call.loop_id)
     rows = rows.add_columns(*selects.loops().selected_columns["agent", "title"])
     rows = rows.add_columns(*loop["subject_type", "subject_id"], loop.status.label("loop_status"))
-    rows = rows.where(NEEDS_A_PERSON, call.id > (argument("after", row_id) or 0))
+    kept = sorted(db().execute(rows.where(call.id.in_(shown))), key=lambda row: shown.index(row.id))
+
+    room = min(PAGE - sum(row.status in NEED_A_PERSON for row in kept), MOST_CARDS - len(kept))
+    after = argument("after", row_id)
+    rows = rows.where(NEEDS_A_PERSON, call.id > (after or 0), call.id.not_in(shown))
     # Left a choice, the planner may walk all ids to find these few.
-    waiting = db().execute(rows.order_by(call.id + 0).limit(PAGE + 1)).all()
-    return render("approvals.html", calls=waiting[:PAGE], has_more=len(waiting) > PAGE)
+    new = db().execute(rows.order_by(call.id + 0).limit(max(room, 0) + 1)).all()
+    cards = [*kept, *new[: max(room, 0)]]
+    refresh = url_for(".approvals", after=after, shown=",".join(str(row.id) for row in cards))
+    return render(
+        "approvals.html", calls=cards, has_more=len(cards) < len(kept) + len(new), refresh=refresh
+    )
 
 
 @pages.post(f"/calls/<{ID}:call_id>/<any(approve, reject, complete, fail, retry):verb>")
@@ -32,15 +49,30 @@ def decide(call_id: int, verb: str) -> ResponseReturnValue:
     tool_call, by, text = found(ToolCall, call_id), visitor(), forms.typed("text").strip()
     if verb in ("complete", "fail") and not text:
         abort(400, "Write what the model is to be told.")
+    edit = forms.typed("arguments") if "arguments" in request.form else None
+    _require_as_seen(tool_call)
     with forms.checking():
         if verb == "approve":
-            is_edited = "arguments" in request.form
-            edit = (
-                forms.json_object(forms.typed("arguments"), "The arguments") if is_edited else None
-            )
-            tool_call.approve(by=by, arguments=edit)
+            arguments = None if edit is None else forms.json_object(edit, "The arguments")
+            tool_call.approve(by=by, arguments=arguments)
         elif verb == "retry":
             tool_call.retry(by=by)
         else:
             getattr(tool_call, verb)(text, by=by)
     return done(url_for(".call", call_id=call_id))
+
+
+def _require_as_seen(tool_call: ToolCall) -> None:
+    """Refuses a decision about a card that is out of date. The lock keeps the call as it is now."""
+    if "version" not in request.form:
+        return
+    loops.lock_lineage(db().connection(), tool_call.loop_id, skip_locked=False)
+    now = db().execute(selects.calls(1).where(call.id == tool_call.id)).first()
+    if now is None or now.version == request.form["version"]:
+        return
+    if request.form["version"].startswith(f"{now.status}-{now.attempts}-"):
+        what = "The user has written since" if now.messages_since else "Its arguments have changed"
+    else:
+        what = f"The call is {now.status.replace('_', ' ')} by now"
+        what += f", decided by {now.decided_by}" if now.decided_by else ""
+    raise InvalidTransition(f"Nothing was done. {what}. Look at it again.")

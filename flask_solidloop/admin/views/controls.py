@@ -1,5 +1,7 @@
 """What a person can do to a loop."""
 
+from uuid import uuid4
+
 from flask import abort, url_for
 from flask.typing import ResponseReturnValue
 
@@ -14,7 +16,9 @@ from flask_solidloop.store.models import Loop, Message
 
 @pages.get("/loops/new")
 def new_loop() -> str:
-    return render("new_loop.html", agents=list(current_runtime().agents))
+    return render(
+        "new_loop.html", agents=list(current_runtime().agents), key=f"admin-{uuid4().hex}"
+    )
 
 
 @pages.post("/loops")
@@ -27,6 +31,7 @@ def start() -> ResponseReturnValue:
         loop = runtime.agents[name].start(
             forms.typed("content"),
             subject=typed_subjects.find(runtime.db, subject) if subject else None,
+            key=forms.typed("key") or None,
             title=forms.typed("title").strip() or None,
             state=forms.json_object(state, "The state") if state else None,
         )

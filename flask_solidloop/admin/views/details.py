@@ -1,6 +1,5 @@
 """The page of one message, tool call, wire event or MCP client, and what can be downloaded."""
 
-import json
 from collections.abc import Sequence
 from mimetypes import guess_extension
 from typing import Any
@@ -12,6 +11,7 @@ from flask_solidloop.admin.blueprint import ID, pages
 from flask_solidloop.admin.responses import db, download, found, gone, render
 from flask_solidloop.admin.selects import WHOLE
 from flask_solidloop.content import attachments_of
+from flask_solidloop.llm.arguments import as_text
 from flask_solidloop.store.models import Event, McpInboundSession, Message, ToolCall
 
 MOST_EVENTS = 20
@@ -58,7 +58,8 @@ def call(call_id: int) -> str:
 @pages.get(f"/calls/<{ID}:call_id>/arguments")
 def call_arguments(call_id: int) -> Response:
     row = found(ToolCall, call_id)
-    text = row.raw_arguments if row.edited_arguments is None else json.dumps(row.arguments)
+    is_as_written = row.edited_arguments is None and row._filled_arguments is None
+    text = row.raw_arguments if is_as_written else as_text(row.arguments)
     return download(text, f"call-{call_id}-arguments.json")
 
 

@@ -67,12 +67,10 @@ def _standing(row: Loop) -> dict[str, Any]:
 
 
 def _budget(row: Loop) -> Budget | None:
-    if row._budget is not None:
-        return allowances.restored(row._budget)
+    budget: Budget | None = None
     try:
         with db().begin_nested():
-            budget: Budget | None = setting(current_runtime().agent_of(row), "budget")
+            budget = setting(current_runtime().agent_of(row), "budget")
     except Exception:  # The host's own code may be why the loop failed, and the page must open.
         logger.debug("Loop %s: its budget cannot be read", row.id, exc_info=True)
-        return None
-    return budget
+    return allowances.restored(row._budget, budget) if row._budget else budget
