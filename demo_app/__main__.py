@@ -74,6 +74,8 @@ def run(running: ExitStack, port: int, data: Path) -> None:
 def first_conversation(customer: Customer) -> Loop:
     """The keys make this happen once: after a restart it finds the same conversation."""
     loop = Support.start(OPENING, subject=customer, title=OPENING, key="first")
+    if loop.frozen:
+        return loop
     if loop.status == "failed":  # Perhaps on a wrong key, which has been mended since.
         loop.resume()
     db.session.commit()

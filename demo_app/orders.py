@@ -1,6 +1,7 @@
 """The tools that read and change orders, for the agents and for outside MCP clients alike.
 
 No tool commits. What it leaves in `db.session` commits with its result, and so happens once.
+None has any other effect, so each says that it may run again after an interruption.
 """
 
 from datetime import date
@@ -48,14 +49,14 @@ def find_order(number: Number, ctx: CallContext) -> OrderView:
     return OrderView.model_validate(load(number, ctx))
 
 
-@orders.tool
+@orders.tool(idempotent=True)
 def change_address(number: Number, address: Line, ctx: CallContext) -> str:
     """Send an order to another address. Possible until it ships."""
     load_unshipped(number, ctx).address = address
     return f"Order {number} will go to {address}."
 
 
-@orders.tool
+@orders.tool(idempotent=True)
 def cancel_order(number: Number, ctx: CallContext) -> str:
     """Cancel an order. Possible until it ships."""
     load_unshipped(number, ctx).status = "cancelled"
@@ -68,7 +69,7 @@ def over_the_limit(arguments: dict[str, Any], ctx: CallContext) -> bool:
     return order is not None and order.refunded + arguments["amount"] > APPROVAL_LIMIT
 
 
-@orders.tool(requires_approval=over_the_limit)
+@orders.tool(requires_approval=over_the_limit, if_interrupted="retry")
 def refund(number: Number, amount: Dollars, reason: Line, ctx: CallContext) -> str:
     """Pay back all or part of an order that has shipped."""
     order = load(number, ctx, lock=True)

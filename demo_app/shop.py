@@ -1,10 +1,11 @@
 """The customer's pages: their orders, a chat with the support agent, and a review."""
 
-from typing import Any
+from uuid import uuid4
+from zlib import crc32
 
 from flask import Blueprint, abort, g, redirect, render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
-from sqlalchemy import Select, select
+from sqlalchemy import select
 
 from demo_app.agents import AccountReview, Support
 from demo_app.extensions import db, solidloop
@@ -37,21 +38,23 @@ def sign_in() -> ResponseReturnValue:
 
 @pages.get("/")
 def account() -> ResponseReturnValue:
-    latest = own_loops().limit(20)
+    latest = Loop.for_subject(g.customer).limit(20)
     return render_template("account.html", chats=db.session.scalars(latest).all())
 
 
 @pages.post("/chats")
 def ask() -> ResponseReturnValue:
     question = typed_message()
-    loop = Support.start(question, subject=g.customer, title=question[:80])
+    loop = Support.start(question, subject=g.customer, title=question[:80], key=form_key())
     db.session.commit()  # The loop and its first job commit together.
     return redirect(url_for(".chat", loop_id=loop.id))
 
 
 @pages.post("/reviews")
 def review() -> ResponseReturnValue:
-    loop = AccountReview.start("Review my orders.", subject=g.customer, title="Review of my orders")
+    loop = AccountReview.start(
+        "Review my orders.", subject=g.customer, title="Review of my orders", key=form_key()
+    )
     db.session.commit()
     return redirect(url_for(".chat", loop_id=loop.id))
 
@@ -65,7 +68,7 @@ def chat(loop_id: int) -> ResponseReturnValue:
 @pages.post("/chats/<int(max=999999999):loop_id>")
 def reply(loop_id: int) -> ResponseReturnValue:
     try:
-        own_loop(loop_id).send(typed_message())
+        own_loop(loop_id).send(typed_message(), key=form_key())
     except InvalidTransition:
         abort(409, "This conversation is closed. Start a new one.")
     db.session.commit()
@@ -84,13 +87,8 @@ def is_review(loop: Loop) -> bool:
     return loop.agent == AccountReview.name
 
 
-def own_loops() -> Select[Any]:
-    """The customer's conversations, the newest first, without the children that they started."""
-    return Loop.for_subject(g.customer).where(Loop.parent_id.is_(None))
-
-
 def own_loop(loop_id: int) -> Loop:
-    loop: Loop = db.one_or_404(own_loops().where(Loop.id == loop_id))
+    loop: Loop = db.one_or_404(Loop.for_subject(g.customer).where(Loop.id == loop_id))
     return loop
 
 
@@ -99,3 +97,15 @@ def typed_message() -> str:
     if not 0 < len(message) <= MAX_MESSAGE:
         abort(400, f"Write a message of up to {MAX_MESSAGE} characters.")
     return message
+
+
+@pages.app_template_global()
+def new_form_key() -> str:
+    return uuid4().hex
+
+
+def form_key() -> str | None:
+    """The same for a form that is sent twice, as by a double click, so that it acts once."""
+    key = request.form.get("key", "")[:32]
+    # With the text, since the Back button brings the same form for another message.
+    return f"{key}-{crc32(request.form.get('message', '').encode())}" if key else None

@@ -95,6 +95,29 @@ def test_a_customer_chats_and_sees_each_message_once_and_as_text(page):
     expect(page.get_by_role("row", name="1003")).to_contain_text("$10.00")
 
 
+def test_a_double_click_on_send_refunds_once(page, demo):
+    say(page, "Hello")
+    expect(page.locator(".bubble:visible")).to_have_count(2)
+    sent = []
+
+    def answer_slowly(route):
+        """The first request has arrived, and the page has not changed yet."""
+        if route.request.method != "POST":
+            return route.continue_()
+        sent.append(route.fetch(max_redirects=0))
+        return route.fulfill(status=204) if len(sent) == 1 else route.fulfill(response=sent[-1])
+
+    page.route("**/chats/*", answer_slowly)
+    page.get_by_label("Your message").fill("Refund $5 of order 1002")
+    page.get_by_role("button", name="Send").click(no_wait_after=True)
+    page.wait_for_timeout(200)
+    page.get_by_role("button", name="Send").click()
+    expect(page.locator(".bubble:visible").last).to_have_text("Refunded $5.00 of order 1002.")
+    expect(page.locator(".bubble:visible")).to_have_count(4)
+    refunded = demo.call_tool("find_order", number=1002)["structuredContent"]["refunded"]
+    assert (len(sent), refunded) == (2, "5.00")
+
+
 def test_a_review_appears_when_its_children_are_done(page):
     page.get_by_role("button", name="Review all my orders").click()
     expect(page.get_by_role("main")).to_contain_text("Orders checked: 4. Late: 1.")
@@ -117,6 +140,8 @@ def test_its_data_outlives_a_restart_and_no_process_outlives_it(tmp_path, model)
         first.shows("The agents use local")
         first.shows("Still from a model")
         assert not first.call_tool("cancel_order", number=1004).get("isError")
+        freeze = f"{first.site}/solidloop/loops/1/freeze"
+        assert not httpx.post(freeze, headers={"Origin": first.site}, timeout=60).is_error
         family = first.descendants()
         assert "postgres" in {each.name() for each in family}
         first.press_ctrl_c()
