@@ -31,7 +31,7 @@ def clone(tmp_path_factory):
 @pytest.fixture(scope="module")
 def with_git(clone):
     """Whoever runs the tests, which may be root."""
-    with Newcomer([f"flask-solidloop @ git+{clone.as_uri()}"], account={}) as newcomer:
+    with Newcomer([f"flask-solidloop @ git+file://localhost{clone}"], account={}) as newcomer:
         yield newcomer
 
 
@@ -96,7 +96,7 @@ def test_the_tutorial_gives_a_running_agent_and_its_admin(with_wheel, model):
     def curl(command):
         return json.loads(user.run(f"{command.strip()} -s".replace("http://127.0.0.1:8000", site)))
 
-    assert curl(ask) == {"ticket": 2}
+    read = read.replace("KEY", curl(ask)["ticket"])
     until(lambda: curl(read) == {"status": "completed", "answer": "Delivered."}, 120)
     assert "Burr grinder" in model.requests[2]["messages"][-1]["content"]
 
@@ -105,11 +105,12 @@ def test_the_tutorial_gives_a_running_agent_and_its_admin(with_wheel, model):
         assert any(".css" in path for path in assets)
         assert {browser.get(path).status_code for path in assets} == {200}
 
-        assert curl(ask_for_refund) == {"ticket": 3}
+        assert browser.get("/tickets/2").status_code == 404
+        ticket = curl(ask_for_refund)["ticket"]
         inbox = lambda: browser.get("/solidloop/approvals").text  # noqa: E731
         approve = until(lambda: re.search(r'"(/solidloop/[^"]+/approve)"', inbox()))[1]
         assert not browser.post(approve).is_error
-        until(lambda: browser.get("/tickets/3").json()["answer"] == "Done.")
+        until(lambda: browser.get(f"/tickets/{ticket}").json()["answer"] == "Done.")
     assert model.requests[4]["messages"][-1]["content"] == "Order 1001 is refunded."
 
     worker.press_ctrl_c()
