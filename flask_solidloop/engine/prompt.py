@@ -59,9 +59,13 @@ class History:
 
 def learned_window(quirks: Iterable[str], provider: Provider) -> int | None:
     """The most tokens that this loop's overflows have shown this provider to take."""
-    lines = [line for line in quirks if f": {_WINDOW}" in line]
+    lines = [line for line in quirks if is_window_quirk(line)]
     sizes = [quirk.removeprefix(_WINDOW) for quirk in quirks_of(provider, lines)] if lines else []
     return min(map(int, sizes), default=None)
+
+
+def is_window_quirk(line: str) -> bool:
+    return f": {_WINDOW}" in line
 
 
 def with_window(quirks: list[str], provider: Provider, tokens: int | None) -> list[str]:

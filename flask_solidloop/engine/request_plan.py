@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+from flask_solidloop.content import attachments_of
 from flask_solidloop.engine import compaction, output, prompt
 from flask_solidloop.llm.chat import ModelRequest
 from flask_solidloop.llm.provider import Provider
@@ -32,8 +33,10 @@ class RequestPlan:
         rule = step.settings.compaction if step.may_compact else None
         self.cut: int | None = None
         """In a compaction, the first position that the summary does not stand for."""
+        self.summarises_files = False
         if head := compaction.head_of(history, rule, learned):
             self.cut = head[-1].position + 1
+            self.summarises_files = any(attachments_of(entry.message.content) for entry in head)
             self._messages = [compaction.transcript_of(history, head)]
             self.estimate = prompt.tokens_of(self._messages[0])
         else:

@@ -134,10 +134,11 @@ def _give_up(reason: Reason, why: str, change: Change, loop: LoopRow) -> None:
 def _overflow(
     step: TurnStep, provider: Provider, error: ProviderError, change: Change, loop: LoopRow
 ) -> None:
-    """The window is smaller than this request. If that was known, nothing more can be cut."""
+    """The window is smaller than this exchange. If that was known, nothing more can be cut."""
     known = prompt.learned_window(loop.quirks, provider)
-    if step.settings.compaction and (known is None or step.estimate < known):
-        window = min(max(1, int(0.9 * step.estimate)), error._window or step.estimate + 1)
+    size = step.estimate + (error._usage.completion if error._usage else 0)
+    if step.settings.compaction and (known is None or size < known):
+        window = max(1, min(int(0.9 * size), error._window or size))
         loop.quirks = prompt.with_window(loop.quirks, provider, window)
         return
     why = str(error)
@@ -176,6 +177,9 @@ def _why_no_answer(turn: Turn, reply: Reply) -> str | None:
 def _checkpoint(step: TurnStep, reply: Reply, cut: int, change: Change, loop: LoopRow) -> None:
     step.draft.complete(change, reply, is_checkpoint=True)
     loop.checkpoint_id, loop.history_from, loop.briefed_at = step.draft.id, cut, None
+    if step.plan and step.plan.summarises_files:
+        # A file's tokens are only guessed, so a window learned with it may be far too small.
+        loop.quirks = [line for line in loop.quirks if not prompt.is_window_quirk(line)]
     loop.failures = loop.reclaims = 0
 
 

@@ -33,7 +33,8 @@ _OUT_OF_CREDIT = re.compile(
     re.I,
 )
 _NO_SUCH_MODEL = re.compile(
-    r"model_(not_found|decommissioned)|invalid.model\b|DeploymentNotFound|not a valid model"
+    r"model_(not_found|decommissioned)|invalid(_model\b| model(:| name))|DeploymentNotFound"
+    r"|not a valid model|No endpoints found for"
     r"""|"model: |\bmodels?[ /]\S{0,100} ?(is |was |has been |does )?"""
     r"(not found|not exist|deprecated|decommissioned|retired|shut down|no longer available)",
     re.I,
@@ -152,12 +153,14 @@ def _message(report: Any) -> str:
 
 
 def _classified(status: int, body: str) -> tuple[type[ProviderError], Fault]:
+    # Groq answers 400 when the model garbles a call. The next sample usually does not.
+    if '"tool_use_failed"' in body:
+        return ProviderError, Fault.TRANSIENT
     if status == 413 or (status != 429 and _OVERFLOW.search(body)):
         return ProviderError, Fault.OVERFLOW
     if status == 402 or _OUT_OF_CREDIT.search(body):
         return ModelUnavailable, Fault.PERMANENT
-    # Groq answers 400 when the model garbles a call. The next sample usually does not.
-    if status in (408, 409, 429) or '"tool_use_failed"' in body:
+    if status in (408, 409, 429):
         return ProviderError, Fault.TRANSIENT
     if '"model_not_found"' in body or (status < 500 and _NO_SUCH_MODEL.search(body)):
         return ModelNotFound, Fault.PERMANENT

@@ -137,6 +137,7 @@ class Prompt:
                 if turn.tool_calls or turn.content or (is_paused(turn) and _has_blocks(turn)):
                     history.append(turn)
                 continue
+            _drop_unfinished_blocks(history)
             if not isinstance(message.content, str):
                 message = replace(message, content=self._accepted(message.content))
             if message.answers is not None:
@@ -181,6 +182,14 @@ def _take(unanswered: list[tuple[str, Call]], answered: Call) -> Call:
         if stored_id == answered.id:
             return unanswered.pop(position)[1]
     return answered
+
+
+def _drop_unfinished_blocks(history: list[ChatMessage]) -> None:
+    """A paused turn may end in a provider's own tool call, after which a user may not speak."""
+    start = len(history)
+    while start and is_paused(history[start - 1]):
+        start -= 1
+    history[start:] = [ChatMessage("assistant", t.content) for t in history[start:] if t.content]
 
 
 def _has_blocks(turn: ChatMessage) -> bool:

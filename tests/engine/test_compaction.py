@@ -140,6 +140,33 @@ def test_an_overflow_on_a_fallback_says_nothing_of_the_main_model(site):
     assert whole == [("small", True), ("small", False), ("main", True)]
 
 
+def test_a_file_that_overflowed_leaves_no_small_window_behind(site):
+    site.tools.tool(lambda: "x" * 40_000, name="act")
+    pdf, agent = Document(b"%PDF-of a thousand pages"), site.agent()
+    answers = iter([call("act"), "Done."])
+
+    def rule(body):
+        if pdf.base64 in json.dumps(body):
+            return httpx.Response(400, json={"error": {"code": "context_length_exceeded"}})
+        return next(answers) if "tools" in body else "A summary."
+
+    model = script(agent, *[rule] * 9)
+    loop = site.run(agent, [pdf])
+    site.commit(loop.send("Never mind."))
+    run_jobs()
+    assert (loop.output, sent(model.requests[-1])[-1][1]) == ("Done.", "x" * 40_000)
+
+
+def test_a_reply_that_fills_the_window_counts_towards_its_size(site):
+    site.tools.tool(lambda: "x" * 40_000, name="act")
+    usage = {"prompt_tokens": 50, "completion_tokens": 100_000}
+    filled = {"choices": [{"message": {}, "finish_reason": "model_length"}], "usage": usage}
+    agent = site.agent()
+    model = script(agent, httpx.Response(200, json=filled), call("act"), "Done.")
+    assert site.run(agent).output == "Done."
+    assert sent(model.requests[-1])[-1][1] == "x" * 40_000
+
+
 def test_a_summary_is_written_from_the_files_too(site):
     agent = site.agent(compaction=Compaction(at_tokens=200, keep_tokens=20))
     model = script(agent, "Noted. " * 20, "A summary.", "Done.")

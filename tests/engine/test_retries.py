@@ -89,6 +89,13 @@ def test_no_credit_or_no_such_model_goes_to_the_fallback_at_once(site, status, e
     assert [request["model"] for request in model.requests] == ["first", "second"] * 2
 
 
+def test_the_words_of_a_garbled_call_are_not_taken_for_the_providers(site):
+    error = {"code": "tool_use_failed", "failed_generation": '{"why": "insufficient balance'}
+    agent = site.agent()
+    script(agent, httpx.Response(400, json={"error": error}))
+    assert site.run(agent).waiting_for == "retry"
+
+
 @pytest.fixture
 def spender(site):
     site.tools.tool(lambda: "ok", name="act")

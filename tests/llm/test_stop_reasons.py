@@ -10,7 +10,7 @@ from openai.types.responses.response import IncompleteDetails
 from openai.types.responses.response_error import ResponseError
 
 from flask_solidloop import Provider, Reply
-from flask_solidloop.testing import call, script
+from flask_solidloop.testing import call, run_jobs, script
 from tests.llm.asking import ask, delta, each_dialect, follow_up, scripted, stream, through_retries
 
 ANSWER, RETRY, CONTINUE = "completed", "retry", "continued"
@@ -147,6 +147,21 @@ def test_a_paused_turn_goes_back_as_it_came(make_site):
     model = script(agent, anthropic("pause_turn", search), "Found.")
     assert site.run(agent).output == "Found."
     assert model.requests[1]["messages"][-1] == {"role": "assistant", "content": [search]}
+
+
+def test_a_paused_turn_that_a_user_interrupts_goes_back_without_its_open_search(site):
+    search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
+    agent = site.agent(provider=Provider("m", dialect="anthropic"))
+    loop = site.start(agent)
+    loop_id = loop.id
+
+    def pause(body):
+        site.elsewhere(loop_id, lambda loop: loop.send("Never mind."))
+        return anthropic("pause_turn", search)
+
+    model = script(agent, pause, "Fine.")
+    run_jobs()
+    assert (loop.output, "srvtoolu_1" in str(model.requests[1])) == ("Fine.", False)
 
 
 THOUGHTFUL = "<think>\nShe may be lying. 1 < 2\n</think>\n\nA <think> tag."
