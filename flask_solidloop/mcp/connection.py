@@ -1,17 +1,14 @@
-"""Requests to one server: the handshake of either era, the wire log, and a session that dies."""
+"""Requests to one server: the session that they go in, what follows its loss, and the wire log."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
-from functools import cache
-from importlib import metadata
 from typing import Any
 from urllib.parse import quote
 
-from flask_solidloop.content import storable, storable_json
+from flask_solidloop.content import storable
 from flask_solidloop.mcp import protocol
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.faults import (
@@ -21,8 +18,9 @@ from flask_solidloop.mcp.faults import (
     McpTimeout,
     McpUnavailable,
 )
+from flask_solidloop.mcp.handshake import handshake, modern_meta
 from flask_solidloop.mcp.offers import OfferedTool
-from flask_solidloop.mcp.protocol import LEGACY_VERSIONS, MODERN_VERSION, Code, Json, member
+from flask_solidloop.mcp.protocol import Code, Json, member
 from flask_solidloop.mcp.servers import McpServer
 from flask_solidloop.mcp.transport import Exchange, SessionState, is_reply_to
 from flask_solidloop.redaction import WireRecord
@@ -105,72 +103,15 @@ class Connection:
         return False
 
     def _open(self) -> SessionState:
-        earlier, opened = self.state, self._handshake()
+        earlier, opened = self.state, handshake(self._server, self._send, self.state)
         self._has_found_loss |= bool(earlier and earlier.has_writes)
         return replace(opened, was_lost=self._has_found_loss or bool(earlier and earlier.was_lost))
 
-    def _handshake(self) -> SessionState:
-        """Finds the server's era, and opens a session if it is one that has them."""
-        kind, era = self._server._kind, self.state and self.state.era
-        # Only `initialize` can carry initialize_params, or reach a toolset's on_initialize.
-        needs_initialize = kind == "in_process" or self._server.initialize_params
-        # A legacy program may meet the probe with seconds of silence, at each start.
-        skips_probe = needs_initialize or (kind, era) == ("stdio", "legacy")
-        try:
-            if not skips_probe and (state := self._discover()):
-                return state
-        except McpUnavailable as outage:
-            if not isinstance(outage.__cause__, McpInterrupted):
-                raise
-            # Some legacy servers, or their gateways, answer any unknown method with a 5xx.
-            with suppress(McpError):
-                return self._initialize()
-            raise
-        try:
-            return self._initialize()
-        except McpError as error:
-            # Perhaps it is modern after all, and was too slow in starting to answer the probe.
-            modern = error.code in (Code.UNSUPPORTED_VERSION, Code.METHOD_NOT_FOUND)
-            if not modern or (state := self._discover()) is None:
-                raise
-            return state
-
     def _request(self, state: SessionState, method: str, params: Json, schema: Json | None) -> Json:
         if state.era == "modern":
-            params = params | {"_meta": params.get("_meta", {}) | _envelope()}
+            params = params | {"_meta": params.get("_meta", {}) | modern_meta()}
         message = protocol.request(method, params)
         return self._send(message, state.protocol_version, state.session_id, schema)[0]
-
-    def _discover(self, again: bool = True) -> SessionState | None:
-        probe = protocol.request("server/discover", {"_meta": _envelope()})
-        try:
-            result, _ = self._send(probe, MODERN_VERSION)
-        except McpError as error:
-            if error.status in (401, 403):
-                raise
-            supported = error.data.get("supported") if isinstance(error.data, dict) else None
-            invited = error.code == Code.UNSUPPORTED_VERSION and _has_modern(supported)
-            return self._discover(again=False) if invited and again else None
-        if not _has_modern(result.get("supportedVersions")):
-            return None
-        info = member(member(result, "_meta"), protocol.SERVER_INFO_KEY)
-        return SessionState("modern", MODERN_VERSION, None, *_introduction(info, result))
-
-    def _initialize(self) -> SessionState:
-        params = {"protocolVersion": LEGACY_VERSIONS[0], "capabilities": {}, "clientInfo": _us()}
-        message = protocol.request("initialize", params | (self._server.initialize_params or {}))
-        result, session_id = self._send(message)
-        version = result.get("protocolVersion")
-        # The first version differs only in its HTTP transport, and many stdio servers stay on it.
-        if version not in (*LEGACY_VERSIONS, "2024-11-05"):
-            raise McpError(
-                f"The MCP server {self._server.name!r} speaks version {version!r:.40} of the "
-                f"protocol. We speak {', '.join([MODERN_VERSION, *LEGACY_VERSIONS])}."
-            )
-        if self._server._kind != "in_process":
-            self._send(protocol.notification("notifications/initialized"), version, session_id)
-        info = member(result, "serverInfo")
-        return SessionState("legacy", version, session_id, *_introduction(info, result))
 
     def _send(
         self,
@@ -231,33 +172,3 @@ def _result(message: Json, reply: Any) -> Json:
     if message["method"] == "tools/call":
         raise McpInterrupted("What it sent back is not the reply to this call.")
     raise McpError("What it sent back is not a JSON-RPC reply. Is this its MCP endpoint?")
-
-
-def _introduction(info: Json, result: Json) -> tuple[Json, Json, str | None]:
-    instructions = result.get("instructions")
-    return (
-        storable_json(info),
-        storable_json(member(result, "capabilities")),
-        storable(instructions) if isinstance(instructions, str) else None,
-    )
-
-
-def _has_modern(versions: Any) -> bool:
-    return isinstance(versions, list) and MODERN_VERSION in versions
-
-
-def _envelope() -> Json:
-    return {
-        protocol.VERSION_KEY: MODERN_VERSION,
-        protocol.CAPABILITIES_KEY: {},
-        protocol.CLIENT_INFO_KEY: _us(),
-    }
-
-
-@cache
-def _us() -> Json:
-    try:
-        version = metadata.version("flask-solidloop")
-    except metadata.PackageNotFoundError:
-        version = "0"
-    return {"name": "flask-solidloop", "version": version}

@@ -26,8 +26,7 @@ def with_model_defaults(arguments: Json, validate: Callable[[Json], BaseModel]) 
     before, defaults = {}, {}
     for path, value, field in _omitted(arguments, values, ()):
         before[path] = value
-        # A nested None stays unset: `model_dump(exclude_unset=True)` would clear a column with it.
-        if len(path) == 1 or value is not None:
+        if _may_fill(path[:-1], value):
             default = value if field.default_factory else field.default
             try:
                 defaults[path] = exact_json.loads(to_json(default, by_alias=True, round_trip=True))
@@ -52,7 +51,8 @@ def with_schema_defaults(arguments: Json, schema: Json) -> Json:
             fitting = [each for each in schemas if not is_union or _describes(each, value, schema)]
             for each in fitting if not is_union or len(fitting) == 1 else []:
                 for key, field in member(each, "properties").items():
-                    if key not in value and isinstance(field, dict) and "default" in field:
+                    has_default = isinstance(field, dict) and "default" in field
+                    if key not in value and has_default and _may_fill(path, field["default"]):
                         defaults[*path, key] = field["default"]
         return value
 
@@ -62,6 +62,11 @@ def with_schema_defaults(arguments: Json, schema: Json) -> Json:
 
     rewrite(arguments, schema, collect)
     return _fill(arguments, defaults, is_valid)
+
+
+def _may_fill(parent: Path, default: Any) -> bool:
+    """A nested null stays unset: `model_dump(exclude_unset=True)` would clear a column with it."""
+    return not parent or default is not None
 
 
 def _object_branches(schema: Json) -> int:

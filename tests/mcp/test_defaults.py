@@ -81,7 +81,7 @@ def test_a_remote_tool_gets_the_defaults_of_its_schema():
         return {"properties": {"kind": {"const": name}, **more}}
 
     schema = {
-        "$defs": {"Line": {"properties": {"count": {"default": 1}}}},
+        "$defs": {"Line": {"properties": {"count": {"default": 1}, "memo": {"default": None}}}},
         "properties": {
             "lines": {"items": {"$ref": "#/$defs/Line"}},
             "by": {"anyOf": [kind("card", cvc={"default": 0}), kind("wire", days={"default": 2})]},
