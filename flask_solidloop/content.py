@@ -96,7 +96,7 @@ class Document(Attachment):
         if self.media_type in (_VAGUE_MEDIA if given else ["text/plain"]):
             ending = PurePath(name or "").suffix.lower()
             object.__setattr__(self, "media_type", _ENDINGS.get(ending, self.media_type))
-        if _TEXT_MEDIA.fullmatch(self.media_type):
+        if is_text_type(self.media_type):
             self._convert_to_utf8(_charset(given))
 
     @classmethod
@@ -124,7 +124,7 @@ class Document(Attachment):
 
     def _text(self) -> str | None:
         """A text file as the model gets it, with its name. `None` for any other kind."""
-        if not _TEXT_MEDIA.fullmatch(self.media_type):
+        if not is_text_type(self.media_type):
             return None
         name = json.dumps(self.name or "", ensure_ascii=False)
         return storable(f"<document name={name}>\n{self.data.decode('utf-8-sig')}\n</document>")
@@ -136,6 +136,10 @@ Content: TypeAlias = str | Sequence[Part]
 
 def plain_media_type(given: object) -> str:
     return str(given).partition(";")[0].strip().lower().replace("/jpg", "/jpeg")
+
+
+def is_text_type(media_type: str) -> bool:
+    return bool(_TEXT_MEDIA.fullmatch(media_type))
 
 
 def _charset(media_type: str) -> str:

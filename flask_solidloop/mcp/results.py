@@ -13,6 +13,7 @@ from flask_solidloop.content import (
     Document,
     Image,
     Part,
+    is_text_type,
     plain_media_type,
     storable,
     text_of,
@@ -52,8 +53,8 @@ def as_text(value: Any) -> str:
 def resource_contents(uri: str, value: Any, media_type: str | None) -> Json:
     if isinstance(value, Attachment):
         value, media_type = value.data, value.media_type
-        if media_type.startswith("text/") or media_type.endswith(("json", "xml")):
-            value = value.decode(errors="replace")
+        if is_text_type(media_type) or media_type.endswith(("json", "xml")):
+            value = value.decode("utf-8-sig", errors="replace")
     if isinstance(value, bytes):
         blob = base64.b64encode(value).decode()
         return {"uri": uri, "mimeType": media_type or "application/octet-stream", "blob": blob}
@@ -102,15 +103,20 @@ def _part(block: Any) -> Part:
     return as_text(block)
 
 
-def _attachment(data: str, media_type: Any, uri: str) -> Part:
-    media_type = plain_media_type(media_type)
+def _attachment(encoded: str, media_type: Any, uri: str) -> Part:
+    """A text file becomes text, so that tool middleware reads it like any other result."""
+    label = media_type if isinstance(media_type, str) else ""
     name = storable(unquote(uri.rpartition("/")[2]))
     try:
-        if media_type in _IMAGE_TYPES:
-            return Image(base64.b64decode(data), media_type)
-        if media_type == "application/pdf":
-            return Document(base64.b64decode(data), media_type, name or None)
+        file = Document(base64.b64decode(encoded), label, name or None)
+        if file.media_type in _IMAGE_TYPES:
+            return Image(file.data, file.media_type)
+        if file.media_type == "application/pdf":
+            return file
+        if text := file._text():
+            return text
         why = "the model cannot read this type"
     except ValueError:
-        why = "it is damaged or too large"
-    return storable(f"[{name or 'An attachment'} ({media_type}) was left out: {why}.]")
+        why = "it is empty, damaged, too large or in an encoding that it does not name"
+    kind = plain_media_type(label) or "no type"
+    return storable(f"[{name or 'An attachment'} ({kind}) was left out: {why}.]")

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from base64 import b64encode
 from collections import namedtuple
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from flask import abort
 from markupsafe import Markup
 from pydantic import BaseModel
 
-from flask_solidloop import CallContext, HttpServer, Image, Toolset
+from flask_solidloop import CallContext, Document, HttpServer, Image, Toolset
 from flask_solidloop.mcp import protocol
 from flask_solidloop.testing import call, script
 from tests.mcp.peer import says
@@ -180,3 +181,44 @@ def test_an_outside_callers_number_arrives_with_every_digit(host):
     body = message.replace("0.5", "1.234567890123456789")
     reply = caller.post(data=body, content_type="application/json").json
     assert text(reply["result"]) == "1.234567890123456789"
+
+
+@pytest.mark.parametrize(
+    ("data", "media_type", "expected"),
+    [
+        ("José,£12".encode("cp1252"), "text/csv; charset=windows-1252", "\nJosé,£12\n"),
+        ("José,£12".encode("utf-16"), "text/csv", "\nJosé,£12\n"),
+        ("José,£12".encode(), "application/octet-stream", "\nJosé,£12\n"),
+        ("José,£12".encode(), None, "\nJosé,£12\n"),
+        ("José,£12".encode("cp1252"), "text/csv", "left out: it is empty, damaged, too large or"),
+        (b"PK\x03\x04", "application/zip", "left out: the model cannot read this type"),
+    ],
+)
+def test_a_servers_text_file_is_read_by_its_mark_or_its_charset(
+    site, peer, data, media_type, expected
+):
+    blob = {"uri": "file:///a.csv", "mimeType": media_type, "blob": b64encode(data).decode()}
+    peer.will("tools/call", {"content": [{"type": "resource", "resource": blob}]})
+    script(agent := site.agent(mcps=[HttpServer("bank", peer.url)]), call("pay"), "Done.")
+    assert expected in site.run(agent).tool_calls[0].result
+
+
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [
+        (b"%PDF-1.7", Document(b"%PDF-1.7", name="scan")),
+        (b"GIF89a", Image(b"GIF89a", "image/gif")),
+    ],
+)
+def test_a_servers_file_is_known_by_its_first_bytes(site, peer, data, expected):
+    blob = {"uri": "file:///scan", "mimeType": "application/octet-stream"}
+    blob["blob"] = b64encode(data).decode()
+    peer.will("tools/call", {"content": [{"type": "resource", "resource": blob}]})
+    script(agent := site.agent(mcps=[HttpServer("bank", peer.url)]), call("pay"), "Done.")
+    assert site.run(agent).tool_calls[0].result == [expected]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.yaml"])
+def test_a_tools_text_file_reaches_the_model_without_its_mark(site, name):
+    made = result_of(site, lambda: Document("José: £12".encode("utf-8-sig"), name=name))
+    assert made.result == "José: £12"
