@@ -46,6 +46,7 @@ class Connection:
         self._log = log
         self._channel = server._channel(ctx)
         self._by_host = by_host
+        self._is_retry = ctx.attempt > 1
         self._has_found_loss = False
         self.state = state
 
@@ -76,11 +77,7 @@ class Connection:
         # `was_lost` is kept for the model. The host's `on_mcp_session` must get through meanwhile.
         if self._has_found_loss if self._by_host else state.was_lost:
             self.state = replace(state, is_loss_reported=not self._by_host)
-            raise McpError(
-                f"The call was not sent. The session with the MCP server {self._server.name!r} was "
-                "lost, and with it whatever earlier calls had selected, opened or set up there. "
-                "Set that up again if this call relies on it, and then repeat the call."
-            )
+            raise McpError(self._describe_loss())
         if state.session_id and self._server._may_leave_state(tool):
             self.state = replace(state, has_writes=True)  # Also if its outcome stays unknown.
         try:
@@ -89,6 +86,16 @@ class Connection:
             if isinstance(fault, McpUnavailable) or fault.status:
                 self.state = state
             raise
+
+    def _describe_loss(self) -> str:
+        outcome = "The call was not sent."
+        if self._is_retry:
+            outcome = "The call was not sent again. An earlier attempt may have taken effect."
+        return (
+            f"{outcome} The session with the MCP server {self._server.name!r} was lost, and with "
+            "it whatever earlier calls had selected, opened or set up there. Set that up again if "
+            "this call relies on it, and then repeat the call."
+        )
 
     def _is_session_gone(self, state: SessionState, error: McpError) -> bool:
         if error.status not in _NO_SESSION:

@@ -11,8 +11,9 @@ from flask_solidloop import HttpServer, McpError, StdioServer
 from flask_solidloop.mcp import child_pool
 from flask_solidloop.mcp.transport import SessionState
 from flask_solidloop.store import sessions
-from flask_solidloop.testing import call, run_jobs, script
+from flask_solidloop.testing import call, run_jobs, script, skip_time
 from tests.harness.processes import Workers
+from tests.harness.site import die
 from tests.harness.waiting import until
 from tests.mcp.peer import hang_up, tool
 
@@ -72,6 +73,38 @@ def test_a_write_with_an_unknown_outcome_counts(site, peer, bank):
     peer.will("tools/call", hang_up)
     script(agent := bank(), call("use_staging"), then(peer.sessions.clear, call("wipe")), "Done.")
     assert results(site.run(agent))[1] == LOST
+
+
+def test_a_write_whose_worker_died_counts(site, peer, bank):
+    def die_once(self, stack):
+        stack.use(lambda run, call_next: call_next(run) or (deaths and deaths.pop()()))
+
+    deaths, agent = [die], bank({"configure_tool_middlewares": die_once})
+    script(agent, call("use_staging"), call("wipe"), "Done.")
+    loop = site.start(agent)
+    site.run_until_death()
+    peer.sessions.clear()
+    site.reap_later()
+    run_jobs()
+    assert (results(loop)[1], loop.output) == (LOST, "Done.")
+
+
+def test_a_call_that_is_held_back_is_not_said_to_have_had_an_effect(site, peer, bank):
+    script(agent := bank(), call("use_staging"), then(peer.sessions.clear, call("wipe")), "Done.")
+    told = site.run(agent).tool_calls[1].result
+    assert told.startswith(LOST)
+    assert "taken effect" not in told
+
+
+def test_a_retry_that_is_held_back_does_not_hide_the_first_attempt(site, peer, bank):
+    peer.will("tools/call", lambda message: peer.sessions.clear() or hang_up(message))
+    script(agent := bank(if_interrupted="retry"), call("pay"), call("pay"), "Done.")
+    loop = site.run(agent)
+    skip_time(3600)
+    run_jobs()
+    held_back, repeat = loop.tool_calls
+    assert "An earlier attempt may have taken effect" in held_back.result
+    assert (repeat.result, repeat.idempotency_key) == ("Done in s2.", held_back.idempotency_key)
 
 
 @pytest.mark.parametrize(
