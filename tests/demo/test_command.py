@@ -12,11 +12,13 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
+from demo_app.services import serve
 from tests.demo.mcp_client import call_tool
 from tests.docs.pages import ROOT
 from tests.harness.browser import chromium
 from tests.harness.waiting import until
 from tests.install.terminal import Terminal
+from tests.llm.openai_server import create_openai
 
 pytestmark = pytest.mark.slow
 
@@ -74,6 +76,17 @@ def test_it_holds_a_first_conversation_and_says_that_no_model_did(demo):
     assert "assistant  Order 1002 (Gooseneck kettle, $64.00) is shipped" in demo.output
     assert "waits for your approval" in demo.output
     assert httpx.get(demo.shows(r"Admin +(\S+)")[1], timeout=60).status_code == 200
+
+
+def test_it_holds_that_conversation_with_a_server_that_refuses_what_openai_does(tmp_path):
+    with serve(openai := create_openai(), port=0) as address:
+        env = {"OPENAI_BASE_URL": f"{address}/v1", "OPENAI_API_KEY": "only-for-tests"}
+        with Demo(tmp_path, **env) as demo:
+            demo.shows("Press Ctrl-C to stop")
+            printed = demo.output
+    assert re.search(r'calls  find_order .*\s+assistant  It says .*"number": 1001', printed)
+    answers = [(endpoint, status) for endpoint, status, _ in openai.seen]
+    assert answers == [("completions", 400), *[("responses", 200)] * 3]
 
 
 def test_the_printed_line_connects_an_mcp_client_and_nothing_less_does(demo):
