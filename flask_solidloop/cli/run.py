@@ -91,8 +91,13 @@ def _ask_for_approval(runtime: Runtime, loop_id: int, terminal: Terminal) -> boo
     call, by = waiting[0], f"{getpass.getuser()} (terminal)"
     arguments = json.dumps(call.arguments, indent=2, ensure_ascii=False)
     terminal.note(f"{call.name} needs approval: {arguments}", "yellow")
+    unread = call.messages_since
+    for message in unread:
+        terminal.note(f"The user has written since: {message.text}", "yellow")
     session.rollback()  # A person may take long.
     is_approved = click.confirm("Approve it?", default=None, err=True)
+    if is_approved and call.messages_since != unread:
+        return True  # It is asked again, with what the user wrote meanwhile.
     try:
         call.approve(by=by) if is_approved else call.reject("", by=by)
         session.commit()

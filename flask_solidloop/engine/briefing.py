@@ -104,6 +104,7 @@ def _fenced(step: TurnStep) -> Iterator[tuple[Change, LoopRow]]:
     """A commit in the middle of the turn. If the claim is gone, so is the rest of the turn."""
     with step.shift.in_line(step.session):
         change = Change(step.runtime)
+        step.runtime.restore_role(change.connection)
         if loop := step.fence(change):
             yield change, loop
             conclude(change)

@@ -108,8 +108,14 @@ class Draft:
         cost = (meter["cost"] or 0) + estimate.cost
         transitions.spend(change, loop, transitions.Spending(self.seconds, tokens, cost))
 
-    def complete(self, change: Change, reply: Reply, *, is_checkpoint: bool = False) -> None:
-        state = {"hidden": is_checkpoint, "is_checkpoint": is_checkpoint}
+    def complete(
+        self, change: Change, reply: Reply, *, is_checkpoint: bool = False, output: object = None
+    ) -> None:
+        state = {
+            "output": storable_json(output),
+            "hidden": is_checkpoint,
+            "is_checkpoint": is_checkpoint,
+        }
         columns = self._columns(reply) | state | {"native": storable_json(reply.native)}
         messages.update(change.connection, self.id, status=MessageStatus.COMPLETED, **columns)
 

@@ -22,15 +22,13 @@ def parse(output_type: type[BaseModel] | None, text: str) -> Any:
     return output_type.model_validate_json(_unfenced(text)) if output_type else text
 
 
-def objection(output_type: type[BaseModel] | None, text: str) -> str | None:
-    """What to tell the model, if its answer does not fit."""
+def validate(output_type: type[BaseModel] | None, text: str) -> tuple[Any, str | None]:
+    """The answer's stored form and `None`, or `None` and the correction to send to the model."""
     try:
-        parse(output_type, text)
+        return output_type and stored_output.dump(parse(output_type, text)), None
     except ValidationError as error:
-        return (
-            f"Your answer does not fit the schema:\n{misfits(error)}\nAnswer again, in JSON alone."
-        )
-    return None
+        lines = misfits(error)
+        return None, f"Your answer does not fit the schema:\n{lines}\nAnswer again, in JSON alone."
 
 
 def read(output_type: type[BaseModel] | None, text: str, stored: Any) -> Any:

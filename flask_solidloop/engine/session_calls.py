@@ -15,7 +15,7 @@ from flask_solidloop.errors import ConfigurationError, InvalidTransition, did_yo
 from flask_solidloop.mcp.client import Client
 from flask_solidloop.mcp.faults import McpError
 from flask_solidloop.mcp.results import error_result
-from flask_solidloop.store import sessions
+from flask_solidloop.store import roles, sessions
 from flask_solidloop.store.host_session import commits_as_savepoints, expire_ours
 from flask_solidloop.store.loops import LoopRow
 from flask_solidloop.store.models import McpSession
@@ -69,8 +69,9 @@ class SessionCalls:
         )
         savepoint, has_answered = self._db.begin_nested(), False
         try:
-            with commits_as_savepoints(self._db):
+            with commits_as_savepoints(self._db), roles.restored_afterwards(self._db.connection()):
                 yield client
+                self._db.flush()
                 has_answered = self._ctx._failure is None
         finally:
             (savepoint.commit if has_answered else savepoint.rollback)()

@@ -56,13 +56,13 @@ def of_reply(step: TurnStep, turn: Turn, reply: Reply) -> Outcome[LoopRow]:
         )
         return step.failing(Reason.PROVIDER_ERROR, why)
     if reply.tool_calls or is_paused(reply):
-        return partial(_answer, step, reply, None)
+        return partial(_answer, step, reply, None, None)
     if (flaw := _why_no_answer(turn, reply)) and _is_by_model(step, reply):
         return of_provider_error(step, turn.provider, ProviderError(flaw, Fault.TRANSIENT))
-    objection = output.objection(step.settings.output_type, reply.content)
+    value, objection = output.validate(step.settings.output_type, reply.content)
     if objection and not _is_by_model(step, reply):
         return step.failing(Reason.REFUSED, f"A middleware answered: {reply.content}")
-    return partial(_answer, step, reply, objection)
+    return partial(_answer, step, reply, value, objection)
 
 
 def of_provider_error(step: TurnStep, provider: Provider, error: ProviderError) -> Outcome[LoopRow]:
@@ -184,9 +184,14 @@ def _checkpoint(step: TurnStep, reply: Reply, cut: int, change: Change, loop: Lo
 
 
 def _answer(
-    step: TurnStep, reply: Reply, objection: str | None, change: Change, loop: LoopRow
+    step: TurnStep,
+    reply: Reply,
+    value: object,
+    objection: str | None,
+    change: Change,
+    loop: LoopRow,
 ) -> None:
-    step.draft.complete(change, reply)
+    step.draft.complete(change, reply, output=value)
     change.new_messages.append((loop, step.draft.id))
     loop.steps += 1
     loop.recent_steps += 1

@@ -18,6 +18,7 @@ from sqlalchemy.orm import Session
 from werkzeug.exceptions import HTTPException
 
 from flask_solidloop.content import storable, storable_json
+from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.errors import ConfigurationError, ToolError
 from flask_solidloop.mcp import headers, methods, protocol
 from flask_solidloop.mcp.context import CallContext
@@ -151,7 +152,10 @@ class Visit:
                 reply = self._toolset.deliver(message, ctx)
             if ctx._failure is not None or (reply and "error" in reply):
                 self._db.rollback()
-            elif reply and not modern and message["method"] == "initialize":
+                return self._commit(reply, ctx, modern)
+            self._db.flush()
+            current_runtime().restore_role(self._db.connection())
+            if reply and not modern and message["method"] == "initialize":
                 self._open_session(protocol.member(message, "params"), reply["result"], caller, ctx)
             return self._commit(reply, ctx, modern)
         except Exception as error:

@@ -4,7 +4,7 @@ import pytest
 
 from flask_solidloop import Budget, CallContext, Loop
 from flask_solidloop.testing import call, run_jobs, script
-from tests.admin.visitor import STAFF
+from tests.admin.visitor import STAFF, Visitor
 from tests.harness.site import said
 
 
@@ -135,3 +135,18 @@ def test_settle_an_interrupted_call(site, admin, refunding):
         admin.act(f"/calls/{made.id}/{verb}", text="I checked.")
         run_jobs()
         assert (made.status, made.result, made.decided_by) == (*outcome, STAFF)
+
+
+def test_a_button_works_on_a_loop_that_changes_under_a_stricter_isolation(make_site):
+    site = make_site(SQLALCHEMY_ENGINE_OPTIONS={"isolation_level": "REPEATABLE READ"})
+    loop_id = site.start(site.agent()).id
+    site.commit()
+
+    @site.solidloop.admin_auth
+    def staff(request):
+        site.db.session.get(site.Customer, 1)  # This takes the request's snapshot.
+        site.sql("UPDATE solid_loop.loops SET revision = revision + 1")
+        return STAFF
+
+    Visitor(site).act(f"/loops/{loop_id}/pause")
+    assert site.db.session.get(Loop, loop_id).status == "paused"

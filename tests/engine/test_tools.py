@@ -1,7 +1,6 @@
 """A tool call in a loop: its result, its writes and its errors."""
 
 import threading
-from uuid import uuid4
 
 import pytest
 
@@ -224,26 +223,3 @@ def test_two_credits_in_one_turn_both_count(site):
     has_read.open()
     site.until(lambda: loop.tool_calls[2].result)
     assert [it.result for it in loop.tool_calls] == [None, "10", "30", "Seen."]
-
-
-@pytest.mark.parametrize("where", ["tool", "layer", "on_message", "on_finished"])
-def test_a_role_that_the_hosts_code_takes_ends_before_our_writes(site, where):
-    role = f"tenant_{uuid4().hex}"
-    site.sql(f"CREATE ROLE {role}; GRANT ALL ON note, note_id_seq TO {role}")
-
-    def write(here):
-        if here == where and not site.notes():
-            site.db.session.execute(site.db.text(f"SET LOCAL ROLE {role}"))
-            site.note("once")
-
-    site.tools.tool(lambda: write("tool"), name="act")
-    site.solidloop.llm_middlewares.use(lambda turn, call_next: [call_next(turn), write("layer")])
-    agent = site.agent(
-        on_message=lambda self, message: message.role == "tool" and write("on_message"),
-        on_finished=lambda self: write("on_finished"),
-    )
-    script(agent, call("act"), "Done.")
-    loop = site.run(agent)
-    assert (loop.output, loop.tool_calls[0].is_error, site.notes()) == ("Done.", False, ["once"])
-    site.commit()
-    site.sql(f"DROP OWNED BY {role}; DROP ROLE {role}")

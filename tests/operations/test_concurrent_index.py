@@ -50,3 +50,14 @@ def test_a_build_that_was_cut_off_is_started_again(site, build):
     writer.rollback()
     assert site.sql(IS_VALID) == [(False,)]
     assert (migrations.upgrade(site.runtime.engine), site.sql(IS_VALID)) == (["9000"], [(True,)])
+
+
+def test_the_second_revision_holds_up_no_query_while_it_waits_for_a_lock(site):
+    site.sql("UPDATE solid_loop.solid_loop_version SET version_num = '0001'")
+    with site.runtime.engine.connect() as reader:
+        reader.exec_driver_sql("SELECT 1 FROM solid_loop.loops")
+        upgrading = site.meanwhile(migrations.upgrade, site.runtime.engine)
+        site.until_blocked()
+        query = "SET LOCAL statement_timeout = '20s'; UPDATE solid_loop.loops SET title = ''"
+        assert (site.sql(query), upgrading.done()) == (None, False)
+    assert upgrading.result(30) == ["0002"]
