@@ -2,12 +2,9 @@
 
 from flask_solidloop.agent import Agent
 from flask_solidloop.content import Document, Image
-from flask_solidloop.engine.middleware import Stack
-from flask_solidloop.engine.retention import Pruned
-from flask_solidloop.engine.tool_run import ToolRun
-from flask_solidloop.engine.turn import Turn
-from flask_solidloop.engine.turn_layers import parse_xml_tool_calls
-from flask_solidloop.engine.viewer import Update
+from flask_solidloop.engine.maintenance.retention import Pruned
+from flask_solidloop.engine.steps.turn.layers import parse_xml_tool_calls
+from flask_solidloop.engine.streaming.viewer import Update
 from flask_solidloop.errors import (
     ConfigurationError,
     InvalidTransition,
@@ -20,14 +17,17 @@ from flask_solidloop.extension import SolidLoop
 from flask_solidloop.limits import Budget, Compaction
 from flask_solidloop.llm.chat import Call, ChatMessage, Finish, ModelRequest, Reply, ToolSpec, Usage
 from flask_solidloop.llm.dialect import Dialect, Target
-from flask_solidloop.llm.faults import Fault, ProviderError
 from flask_solidloop.llm.pricing import Price
 from flask_solidloop.llm.provider import Provider
+from flask_solidloop.llm.provider_errors import Fault, ProviderError
 from flask_solidloop.mcp.context import CallContext
-from flask_solidloop.mcp.faults import McpError, McpInterrupted, McpTimeout, McpUnavailable
 from flask_solidloop.mcp.prompt import Prompt
+from flask_solidloop.mcp.server_errors import McpError, McpInterrupted, McpTimeout, McpUnavailable
 from flask_solidloop.mcp.servers import HttpServer, McpServer, StdioServer, Transport
 from flask_solidloop.mcp.tool import Tool
+from flask_solidloop.middleware.stack import Stack
+from flask_solidloop.middleware.tool_run import ToolRun
+from flask_solidloop.middleware.turn import Turn
 from flask_solidloop.store.migrations import upgrade_schema
 from flask_solidloop.store.models import (
     Event,

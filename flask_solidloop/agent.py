@@ -16,15 +16,15 @@ from flask_solidloop.errors import ConfigurationError, ToolError
 from flask_solidloop.limits import Compaction
 from flask_solidloop.mcp.toolset import BaseToolset
 from flask_solidloop.store import subjects
-from flask_solidloop.store.loops import LoopRow
 from flask_solidloop.store.models import Loop, McpSession, Message, ToolCall
+from flask_solidloop.store.queries.loops import LoopRow
 from flask_solidloop.store.states import LoopStatus
-from flask_solidloop.store.verbs import When, extension_state, verbs
+from flask_solidloop.store.verb_protocol import When, extension_state, verbs
 
 if TYPE_CHECKING:
-    from flask_solidloop.engine.middleware import Stack
-    from flask_solidloop.engine.tool_run import ToolRun
-    from flask_solidloop.engine.turn import Turn
+    from flask_solidloop.middleware.stack import Stack
+    from flask_solidloop.middleware.tool_run import ToolRun
+    from flask_solidloop.middleware.turn import Turn
 
 Subject = TypeVar("Subject", default=Any)
 Output = TypeVar("Output", default=str)

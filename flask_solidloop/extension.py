@@ -7,23 +7,18 @@ from typing import TypeVar
 from flask import Flask, Response
 from flask_sqlalchemy import SQLAlchemy
 
-from flask_solidloop.admin import AdminAuth, Door, mount
+from flask_solidloop.admin import AccessGuard, AdminAuth, mount
 from flask_solidloop.agent import Agent
 from flask_solidloop.cli import commands
 from flask_solidloop.config import Settings
-from flask_solidloop.engine import (
-    erasure,
-    logs,
-    reaper,
-    retention,
-    subject_keys,
-    tool_layers,
-    turn_layers,
-)
-from flask_solidloop.engine.agent_checks import check_class
-from flask_solidloop.engine.runtime import AnyAgent, Runtime, current_runtime
-from flask_solidloop.engine.verbs import EngineVerbs
-from flask_solidloop.engine.viewer import topics
+from flask_solidloop.engine.api import erase, subject_keys
+from flask_solidloop.engine.api.agent_checks import check_class
+from flask_solidloop.engine.api.verbs import EngineVerbs
+from flask_solidloop.engine.maintenance import reaper, retention
+from flask_solidloop.engine.runtime import AnyAgent, Runtime, current_runtime, logs
+from flask_solidloop.engine.steps.tool import layers as tool_layers
+from flask_solidloop.engine.steps.turn import layers as turn_layers
+from flask_solidloop.engine.streaming.viewer import topics
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.jobs.messages import ring
 from flask_solidloop.store import host_session
@@ -42,7 +37,7 @@ class SolidLoop:
         self.llm_middlewares = turn_layers.built_in()
         self.tool_middlewares = tool_layers.built_in()
         self._agents: dict[str, type[AnyAgent]] = {}
-        self._door = Door()
+        self._guard = AccessGuard()
         if app is not None:
             self.init_app(app)
 
@@ -65,7 +60,7 @@ class SolidLoop:
         app.cli.add_command(commands)
         app.logger.addFilter(logs.label)
         if runtime.settings.admin_prefix:
-            mount(app, runtime.settings.admin_prefix, self._door)
+            mount(app, runtime.settings.admin_prefix, self._guard)
         hide_from_autogenerate()
 
     def agent(self, agent: AgentClass) -> AgentClass:
@@ -89,7 +84,7 @@ class SolidLoop:
 
     def admin_auth(self, auth: Auth) -> Auth:
         """Decorates a function of the request. That returns who is looking, or refuses."""
-        self._door.guard_with(auth)
+        self._guard.guard_with(auth)
         return auth
 
     def stream_response(
@@ -111,7 +106,7 @@ class SolidLoop:
 
         `names` are those under which the person decided calls, as text. The caller commits.
         """
-        erasure.erase(current_runtime(), subject, names)
+        erase.erase(current_runtime(), subject, names)
 
 
 def _database_of(app: Flask) -> SQLAlchemy:

@@ -172,5 +172,5 @@ def test_two_extensions_share_no_agents_and_no_middleware(make_site):
 def test_a_new_db_is_watched_though_a_freed_one_had_its_address():
     for _ in range(300):
         db = SQLAlchemy()
-        host_session.watch(db.session)
+        host_session.watch(db.session, before_flush=print)
         assert db.session.registry.createfunc is not db.session.session_factory

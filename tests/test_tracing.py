@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 
 from flask_solidloop import Postpone, Provider
-from flask_solidloop.engine import tracing
+from flask_solidloop.engine.runtime import tracing
 from flask_solidloop.testing import call, run_jobs, script
 
 

@@ -25,7 +25,7 @@ _PROXY_HEADERS = ("forwarded", "x-forwarded-", "x-real-ip", "via")
 
 
 @dataclass
-class Door:
+class AccessGuard:
     auth: AdminAuth | None = None
 
     def guard_with(self, auth: AdminAuth) -> None:

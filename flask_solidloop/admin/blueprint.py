@@ -7,7 +7,7 @@ from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Response
 
-from flask_solidloop.admin.access import DOOR, Door, is_from_own_page
+from flask_solidloop.admin.access import DOOR, AccessGuard, is_from_own_page
 from flask_solidloop.admin.responses import htmx, problem, render
 from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.errors import ConfigurationError, SolidLoopError
@@ -37,7 +37,7 @@ def exempt_from_csrf(endpoint: str | None, values: dict[str, Any] | None) -> Non
 
 @pages.before_request
 def admit() -> ResponseReturnValue | None:
-    door: Door = current_app.extensions[DOOR]
+    door: AccessGuard = current_app.extensions[DOOR]
     visitor = door.visitor()
     if not isinstance(visitor, str):
         if htmx:  # The whole page has to go to the host's login, not a part of it.

@@ -20,7 +20,7 @@ RANGES = {
     "month": (timedelta(days=1), 30),
 }
 """The width of a bar, and how many there are."""
-MOST_MESSAGES = 20_000
+MAX_MESSAGES = 20_000
 
 _EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 
@@ -100,12 +100,12 @@ def charts(range_name: str) -> tuple[list[Chart], int]:
     now, last = db().execute(sa.select(NOW, sa.func.coalesce(sa.func.max(message.id), 0))).one()
     since = now - (now - _EPOCH) % width - (count - 1) * width
     first = _first_id_since(since, last)
-    stride = (last - first) // MOST_MESSAGES + 1
+    stride = (last - first) // MAX_MESSAGES + 1
     scope = {"width": width, "since": since, "first": first, "last": last, "stride": stride}
     times = [since.astimezone(UTC) + index * width for index in range(count)]
     turns = Tally(_by_bar(_TURNS, scope), times, stride)
-    failed = _by_bar(_FAILURES, scope | {"most": MOST_MESSAGES})
-    failures = Tally(failed, times, 1) if failed[None].failures < MOST_MESSAGES else turns
+    failed = _by_bar(_FAILURES, scope | {"most": MAX_MESSAGES})
+    failures = Tally(failed, times, 1) if failed[None].failures < MAX_MESSAGES else turns
     return [
         turns.summed("Turns", "turns", formats.number),
         turns.summed("Cost", "cost", formats.money),

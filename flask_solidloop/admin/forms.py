@@ -15,7 +15,7 @@ from flask_solidloop.content import storable
 from flask_solidloop.limits import Budget
 from flask_solidloop.mcp.protocol import Json, member
 
-MOST_FIELDS = 100
+MAX_FIELDS = 100
 
 # A browser sends a number as it was typed: `.5`, `007`, `1e6`.
 _NUMBER = re.compile(r"-?(\d{1,30}(\.\d{0,30})?|\.\d{1,30})(e[-+]?\d{1,2})?", re.ASCII | re.I)
@@ -85,7 +85,7 @@ def fields_of(schema: Json) -> list[Field]:
     """A server wrote the schema, so it may have any shape."""
     required = schema.get("required")
     fields = []
-    for name in list(member(schema, "properties"))[:MOST_FIELDS]:
+    for name in list(member(schema, "properties"))[:MAX_FIELDS]:
         own = member(schema["properties"], name)
         inner = _sole_option(own)
         inner = (

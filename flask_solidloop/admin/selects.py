@@ -5,9 +5,9 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import JSONB, JSONPATH, aggregate_order_by
 
-from flask_solidloop.store import callbacks as _callbacks
 from flask_solidloop.store.models import Event, Loop, Message, ToolCall
 from flask_solidloop.store.models.base import NOW, table_of
+from flask_solidloop.store.queries import callbacks as _callbacks
 
 LINE, EXCERPT, WHOLE = 200, 20_000, 100_000
 """Characters: in a list, in a transcript, on a page of its own. The rest is a download."""

@@ -9,7 +9,7 @@ from flask_solidloop.admin.responses import db
 from flask_solidloop.admin.selects import HAS_RUN, call, message
 from flask_solidloop.store.states import Role
 
-MOST_STEPS = 24
+MAX_STEPS = 24
 
 
 @dataclass
@@ -30,16 +30,16 @@ def timeline(loop_id: int) -> tuple[list[Step], float]:
     calls = calls.where(call.loop_id == loop_id, call.started_at.is_not(None), HAS_RUN)
 
     steps = []
-    for row in db().execute(turns.order_by(message.position.desc()).limit(MOST_STEPS)):
+    for row in db().execute(turns.order_by(message.position.desc()).limit(MAX_STEPS)):
         name = "checkpoint" if row.is_checkpoint else "model turn"
         url = url_for(".message", message_id=row.id)
         steps.append(Step("turn", name, url, row.status, row.created_at.timestamp(), row.duration))
-    for row in db().execute(calls.order_by(call.position.desc()).limit(MOST_STEPS)):
+    for row in db().execute(calls.order_by(call.position.desc()).limit(MAX_STEPS)):
         url = url_for(".call", call_id=row.id)
         steps.append(
             Step("call", row.name, url, row.status, row.started_at.timestamp(), row.duration)
         )
-    steps = sorted(steps, key=lambda step: step.start)[-MOST_STEPS:]
+    steps = sorted(steps, key=lambda step: step.start)[-MAX_STEPS:]
 
     idle = end = 0.0
     for step in steps:

@@ -13,7 +13,7 @@ from flask_solidloop.admin.selects import call, message
 from flask_solidloop.store.states import Role
 
 PAGE = 40
-MOST_CALLS = 20
+MAX_CALLS = 20
 """Of one message. The list of tool calls has the rest."""
 LONGEST_CALL_TEXT = 4000
 
@@ -60,7 +60,7 @@ def entries(messages: Sequence[Any]) -> list[Entry]:
         .subquery()
     )
     rows = selects.calls(LONGEST_CALL_TEXT).add_columns(numbered.c.siblings)
-    rows = rows.join(numbered, numbered.c.id == call.id).where(numbered.c.number <= MOST_CALLS)
+    rows = rows.join(numbered, numbered.c.id == call.id).where(numbered.c.number <= MAX_CALLS)
     made = defaultdict(list)
     for row in db().execute(rows.order_by(call.position)):
         made[row.message_id].append(row)

@@ -6,10 +6,10 @@ from itertools import islice
 import click
 from flask.cli import with_appcontext
 
-from flask_solidloop.engine import retention
+from flask_solidloop.engine.maintenance import retention
 from flask_solidloop.engine.runtime import current_runtime
 
-MOST_NAMED = 20
+MAX_NAMED = 20
 
 
 @click.command()
@@ -30,7 +30,7 @@ def prune(dry_run: bool) -> None:
     with click.progressbar(length=due.total, label="Pruning", file=sys.stderr) as bar:
         for size in retention.batches(runtime, pruned):
             bar.update(size)
-    for row, table in islice(pruned.held.items(), MOST_NAMED):
+    for row, table in islice(pruned.held.items(), MAX_NAMED):
         click.echo(f"Kept {row}: a row of {table} refers to it.")
     if pruned.held:
         click.echo(

@@ -3,7 +3,7 @@
 import click
 from flask.cli import with_appcontext
 
-from flask_solidloop.engine import reaper
+from flask_solidloop.engine.maintenance import reaper
 from flask_solidloop.engine.runtime import current_runtime
 
 

@@ -12,10 +12,10 @@ from flask.cli import with_appcontext
 from flask_solidloop.cli.agent_name import find_agent
 from flask_solidloop.cli.terminal import Terminal
 from flask_solidloop.engine.runtime import Runtime, current_runtime
-from flask_solidloop.engine.streaming import follow
-from flask_solidloop.engine.viewer import Viewer
+from flask_solidloop.engine.streaming.follow import follow
+from flask_solidloop.engine.streaming.viewer import Viewer
 from flask_solidloop.errors import InvalidTransition
-from flask_solidloop.jobs.solo import Solo
+from flask_solidloop.jobs.loop_worker import LoopWorker
 from flask_solidloop.store import typed_subjects
 from flask_solidloop.store.models import Loop
 from flask_solidloop.store.states import LoopStatus
@@ -38,7 +38,7 @@ def run(agent: str, prompt: str, subject: str | None, reasoning: bool) -> None:
     runtime, terminal = current_runtime(), Terminal()
     loop = _start(runtime, agent, _read_stdin() if prompt == "-" else prompt, subject)
     include = frozenset(["text", "status", "tools"] + ["reasoning"] * reasoning)
-    viewer, solo = Viewer(loop._id, include), Solo(runtime, loop._id)
+    viewer, solo = Viewer(loop._id, include), LoopWorker(runtime, loop._id)
     terminal.note(f"Loop {loop._id}")
     solo.start()
     try:

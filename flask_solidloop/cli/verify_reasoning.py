@@ -7,8 +7,8 @@ from flask.cli import with_appcontext
 
 from flask_solidloop.agent import NoLoop
 from flask_solidloop.cli.agent_name import find_agent
-from flask_solidloop.engine.agent_settings import TurnSettings
 from flask_solidloop.engine.runtime import Runtime, current_runtime
+from flask_solidloop.engine.runtime.agent_settings import TurnSettings
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.llm.probe import Finding, Probe
 from flask_solidloop.store.models import Loop

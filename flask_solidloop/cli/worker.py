@@ -17,7 +17,7 @@ from flask_solidloop.errors import did_you_mean
 from flask_solidloop.jobs.supervisor import supervise
 from flask_solidloop.jobs.worker import Worker
 from flask_solidloop.llm.pricing import price_tables
-from flask_solidloop.store.queue import Queue
+from flask_solidloop.store.queries.queue import Queue
 
 logger = logging.getLogger("flask_solidloop")
 

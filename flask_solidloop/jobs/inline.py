@@ -1,10 +1,10 @@
 """Runs jobs on the calling thread, with no broker."""
 
-from flask_solidloop.engine.pickup import perform
 from flask_solidloop.engine.runtime import Job
-from flask_solidloop.engine.shift import Shift
+from flask_solidloop.engine.steps.executor import perform
+from flask_solidloop.engine.steps.shift import Shift
 from flask_solidloop.jobs.messages import job_of
-from flask_solidloop.store import queue
+from flask_solidloop.store.queries import queue
 
 
 def due_jobs(shift: Shift) -> list[Job]:

@@ -9,7 +9,7 @@ import dramatiq
 import sqlalchemy as sa
 
 from flask_solidloop.engine.runtime import Job, JobKind
-from flask_solidloop.store import queue
+from flask_solidloop.store.queries import queue
 
 
 def ring(connection: sa.Connection, job: Job, at: datetime) -> None:

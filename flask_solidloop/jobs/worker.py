@@ -10,16 +10,16 @@ from typing import Any, cast
 import dramatiq
 from dramatiq.worker import WorkerThread
 
-from flask_solidloop.engine.keeper import Keeper
-from flask_solidloop.engine.pickup import perform
-from flask_solidloop.engine.reaper import reap
-from flask_solidloop.engine.retention import keep_pruning
+from flask_solidloop.engine.maintenance.heartbeat import Heartbeat
+from flask_solidloop.engine.maintenance.reaper import reap
+from flask_solidloop.engine.maintenance.retention import keep_pruning
 from flask_solidloop.engine.runtime import JobKind, Runtime
-from flask_solidloop.engine.shift import HAND_BACK_SECONDS, Shift
+from flask_solidloop.engine.steps.executor import perform
+from flask_solidloop.engine.steps.shift import HAND_BACK_SECONDS, Shift
 from flask_solidloop.jobs.broker import Broker
 from flask_solidloop.jobs.messages import job_of
 from flask_solidloop.mcp.child_pool import children
-from flask_solidloop.store.queue import Queue
+from flask_solidloop.store.queries.queue import Queue
 
 logger = logging.getLogger("flask_solidloop")
 
@@ -28,10 +28,10 @@ class Worker:
     def __init__(self, runtime: Runtime, threads: int, queues: frozenset[Queue]) -> None:
         self._runtime, self._threads = runtime, threads
         self._shift = Shift(runtime, queues)
-        self._keeper = Keeper(self._shift, threads, self._replace)
+        self._heartbeat = Heartbeat(self._shift, threads, self._replace)
         self._stuck: list[Thread] = []
         self._stopped = Event()
-        runtime.memories.capacity = max(runtime.memories.capacity, 2 * threads)
+        runtime.history_cache.capacity = max(runtime.history_cache.capacity, 2 * threads)
 
         self._broker = broker = Broker(runtime.side_engine(direct=True), self._usable_threads)
         for kind in JobKind:
@@ -47,7 +47,7 @@ class Worker:
         self._beside = [
             Thread(target=run, args=[self._stopped], name=f"solidloop-{name}", daemon=True)
             for name, run in [
-                ("keeper", self._keeper.run),
+                ("keeper", self._heartbeat.run),
                 ("broadcast", self._shift.broadcast.run),
                 ("reaper", self._keep_reaping),
                 ("pruner", lambda stopped: keep_pruning(runtime, stopped)),
@@ -120,9 +120,9 @@ class Worker:
         settings = self._runtime.settings
         while settings.reap_interval and not stopped.wait(settings.reap_interval):
             # If this worker has lost the database, so may the others: they get a lease to renew.
-            if time.monotonic() - self._keeper.troubled_at > settings.lease_seconds:
+            if time.monotonic() - self._heartbeat.troubled_at > settings.lease_seconds:
                 try:
-                    reap(self._runtime, self._keeper.id)
+                    reap(self._runtime, self._heartbeat.id)
                 except Exception as error:
                     logger.warning("The reaper has to wait: %s", error.__cause__ or error)
 

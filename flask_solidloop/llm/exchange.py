@@ -14,14 +14,20 @@ import httpx
 from flask_solidloop.content import storable
 from flask_solidloop.llm.chat import ModelRequest, Reply
 from flask_solidloop.llm.dialect import JSON
-from flask_solidloop.llm.faults import Fault, ModelNotFound, ProviderError, http_error, words_of
+from flask_solidloop.llm.http_connection import HttpConnection
 from flask_solidloop.llm.incoming import Incoming, ReplyTooLarge
-from flask_solidloop.llm.line import Line
 from flask_solidloop.llm.outgoing import http_request
-from flask_solidloop.llm.prompt import Prompt
 from flask_solidloop.llm.provider import Provider
+from flask_solidloop.llm.provider_errors import (
+    Fault,
+    ModelNotFound,
+    ProviderError,
+    http_error,
+    words_of,
+)
 from flask_solidloop.llm.relay import Listener, Relay
 from flask_solidloop.llm.responses_switch import ASKS_FOR_RESPONSES, switch_quirk, switched
+from flask_solidloop.llm.translation import Translation
 from flask_solidloop.llm.truncation import check_prompt_was_read
 from flask_solidloop.redaction import Redactor, WireRecord, credentials_in
 
@@ -47,14 +53,14 @@ class Exchange:
         self._transport = transport or provider.transport
         self._lock = threading.Lock()
         self._aborted = False
-        self._line: Line | None = None
+        self._connection: HttpConnection | None = None
         self._response: httpx.Response | None = None
 
     def open(self) -> None:
         """Send the request and wait for the response's headers."""
         provider = self._provider
         self._key = provider._key(required=not (self._transport or self._request.headers))
-        self._prompt = Prompt(provider, self._request)
+        self._prompt = Translation(provider, self._request)
         request = http_request(provider, self._prompt.request, self._key)
         self._body_bytes = len(request.content)
         secrets = [self._key, *credentials_in(self._request.params)]
@@ -67,9 +73,13 @@ class Exchange:
         )
         self._sent_at = time.perf_counter()
         with self._reporting():
-            line = Line(self._transport) if self._transport else Line.to(request.url)
+            line = (
+                HttpConnection(self._transport)
+                if self._transport
+                else HttpConnection.to(request.url)
+            )
             with self._lock:
-                self._line = line
+                self._connection = line
             self._raise_if_aborted()
             self._response = response = line.send(request)
             self._body = Incoming(response)
@@ -80,10 +90,10 @@ class Exchange:
 
     def read(self, on_text: Listener | None = None) -> Reply:
         """Read the reply, telling `on_text` of its content and reasoning as they arrive."""
-        if self._line is None or self._response is None:
+        if self._connection is None or self._response is None:
             raise RuntimeError("The exchange is not open.")
         relay = Relay(on_text)
-        with self._reporting(), self._line.pacing(self._response, lambda: relay.first_at):
+        with self._reporting(), self._connection.pacing(self._response, lambda: relay.first_at):
             self._raise_if_aborted()
             try:
                 reply, streamed = self._decode(relay)
@@ -104,7 +114,7 @@ class Exchange:
         writing = ended_at - (first_at if streamed and relay.pieces > 1 else self._sent_at)
         if reply.usage and writing > 0:
             reply.tps = reply.usage.completion / writing
-        self._line.drain(self._response, self._body.chunks)
+        self._connection.drain(self._response, self._body.chunks)
         self.close()
         return reply
 
@@ -112,12 +122,12 @@ class Exchange:
         """Make the blocked or next call raise a transient `ProviderError`."""
         with self._lock:
             self._aborted = True
-            if self._line is not None:
-                self._line.cut()
+            if self._connection is not None:
+                self._connection.cut()
 
     def close(self) -> None:
         with self._lock:
-            line, self._line = self._line, None
+            line, self._connection = self._connection, None
         if line is None:
             return
         if self._response is not None:

@@ -11,10 +11,10 @@ from typing import Any
 import httpx
 from httpx_sse import EventSource
 
+from flask_solidloop.decompression import pieces_of
 from flask_solidloop.exact_json import parse_float
-from flask_solidloop.inflation import pieces_of
 from flask_solidloop.llm.dialect import DONE, JSON
-from flask_solidloop.llm.faults import ProviderError, cut_off, reported_error, words_of
+from flask_solidloop.llm.provider_errors import ProviderError, cut_off, reported_error, words_of
 
 MAX_REPLY_BYTES = 16 * 2**20
 """Of a reply's text, of a body that is not streamed, and of any one event."""

@@ -6,11 +6,11 @@ from contextlib import closing, suppress
 import httpx
 
 from flask_solidloop.llm.chat import ModelRequest
-from flask_solidloop.llm.faults import ProviderError
+from flask_solidloop.llm.http_connection import HttpConnection
 from flask_solidloop.llm.incoming import Incoming
-from flask_solidloop.llm.line import Line
 from flask_solidloop.llm.outgoing import http_request
 from flask_solidloop.llm.provider import Provider
+from flask_solidloop.llm.provider_errors import ProviderError
 
 _ENDPOINT = re.compile(r"/(chat/completions|responses|messages)$")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -27,7 +27,7 @@ def shutdown_date(provider: Provider) -> str | None:
     if provider.dialect.name == "anthropic":
         url = url.copy_add_param("limit", 1000)
     headers = {name: value for name, value in post.headers.items() if "content-" not in name}
-    line = Line(provider.transport) if provider.transport else Line.to(url)
+    line = HttpConnection(provider.transport) if provider.transport else HttpConnection.to(url)
     try:
         request = httpx.Request("GET", url, headers=headers, extensions=post.extensions)
         with (

@@ -13,8 +13,8 @@ import httpx
 
 from flask_solidloop.llm.chat import Call, ChatMessage, ModelRequest, Reply, ToolSpec
 from flask_solidloop.llm.exchange import Exchange
-from flask_solidloop.llm.faults import Fault, ProviderError
 from flask_solidloop.llm.provider import Provider
+from flask_solidloop.llm.provider_errors import Fault, ProviderError
 from flask_solidloop.llm.responses_switch import is_switch_quirk
 
 # The test runs across a tool call, since many templates drop reasoning once the user speaks.

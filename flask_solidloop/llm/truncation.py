@@ -4,7 +4,7 @@ import re
 
 from flask_solidloop.content import text_of
 from flask_solidloop.llm.chat import ModelRequest, Usage
-from flask_solidloop.llm.faults import Fault, ProviderError
+from flask_solidloop.llm.provider_errors import Fault, ProviderError
 
 # Tokenizers split text into about these pieces first, and each then takes one token or more.
 _PIECE = re.compile(r"[^\w\n]?[^\W\d]+|\d{1,3}|[^\w\s]+")

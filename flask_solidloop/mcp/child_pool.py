@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 from flask_solidloop.mcp.child import Child
 
-MOST_CHILDREN = 32
+MAX_CHILDREN = 32
 IDLE_SECONDS = 600.0
 _SWEEP_SECONDS = 1.0
 
@@ -83,7 +83,7 @@ class ChildPool:
                 for key, kept in self._by_key.items()
                 if not kept.users
             )
-            surplus, since = len(self._by_key) - MOST_CHILDREN, time.monotonic() - IDLE_SECONDS
+            surplus, since = len(self._by_key) - MAX_CHILDREN, time.monotonic() - IDLE_SECONDS
             ending = [
                 self._by_key.pop(key)
                 for place, (is_alive, _, used_at, key) in enumerate(idle)

@@ -11,18 +11,18 @@ from dataclasses import replace
 from flask_solidloop.mcp import headers, protocol
 from flask_solidloop.mcp.connection import Connection
 from flask_solidloop.mcp.context import CallContext
-from flask_solidloop.mcp.faults import McpError
 from flask_solidloop.mcp.offers import OfferedTool
 from flask_solidloop.mcp.protocol import Code, Json
 from flask_solidloop.mcp.results import as_text
+from flask_solidloop.mcp.server_errors import McpError
 from flask_solidloop.mcp.servers import McpServer
 from flask_solidloop.mcp.transport import SessionState
 from flask_solidloop.redaction import WireRecord
 
 logger = logging.getLogger("flask_solidloop")
 
-MOST_PAGES = 1000
-MOST_ROUNDS = 10
+MAX_PAGES = 1000
+MAX_ROUNDS = 10
 
 
 class Client:
@@ -100,7 +100,7 @@ class Client:
         with self._connection() as connection:
             if in_new_session:
                 connection.reopen()
-            while len(cursors) < MOST_PAGES:
+            while len(cursors) < MAX_PAGES:
                 try:
                     page = connection.request(
                         f"{kind}/list", {"cursor": cursors[-1]} if cursors else {}
@@ -117,13 +117,13 @@ class Client:
                 if not isinstance(cursor, str) or cursor in cursors:
                     return list(entries.values())
                 cursors.append(cursor)
-        raise McpError(f"{self.server.name!r} lists {kind} on more than {MOST_PAGES} pages.")
+        raise McpError(f"{self.server.name!r} lists {kind} on more than {MAX_PAGES} pages.")
 
     def _complete(self, method: str, params: Json, tool: OfferedTool | None = None) -> Json:
         """A modern server may answer "not yet", with a state to hand back."""
         resumed: Json = {}
         with self._connection() as connection:
-            for round_ in range(MOST_ROUNDS):
+            for round_ in range(MAX_ROUNDS):
                 result = connection.request(method, params | resumed, tool)
                 if result.get("resultType") != "input_required":
                     return result
@@ -131,7 +131,7 @@ class Client:
                 if asked := protocol.member(result, "inputRequests"):
                     resumed["inputResponses"] = {k: self._decline(v) for k, v in asked.items()}
                 time.sleep(0.05 * round_)
-        raise McpError(f"{self.server.name!r} had no result after {MOST_ROUNDS} rounds.")
+        raise McpError(f"{self.server.name!r} had no result after {MAX_ROUNDS} rounds.")
 
     def _decline(self, request: object) -> Json:
         """Nobody sits at a worker to fill in a form. The other requests have no way to say no."""

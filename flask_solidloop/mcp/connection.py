@@ -11,16 +11,16 @@ from urllib.parse import quote
 from flask_solidloop.content import storable
 from flask_solidloop.mcp import protocol
 from flask_solidloop.mcp.context import CallContext
-from flask_solidloop.mcp.faults import (
+from flask_solidloop.mcp.handshake import handshake, modern_meta
+from flask_solidloop.mcp.offers import OfferedTool
+from flask_solidloop.mcp.protocol import Code, Json, member
+from flask_solidloop.mcp.server_errors import (
     McpError,
     McpFault,
     McpInterrupted,
     McpTimeout,
     McpUnavailable,
 )
-from flask_solidloop.mcp.handshake import handshake, modern_meta
-from flask_solidloop.mcp.offers import OfferedTool
-from flask_solidloop.mcp.protocol import Code, Json, member
 from flask_solidloop.mcp.servers import McpServer
 from flask_solidloop.mcp.transport import Exchange, SessionState, is_reply_to
 from flask_solidloop.redaction import WireRecord

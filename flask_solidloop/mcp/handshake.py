@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 
 from flask_solidloop.content import storable, storable_json
 from flask_solidloop.mcp import protocol
-from flask_solidloop.mcp.faults import McpError, McpInterrupted, McpUnavailable
 from flask_solidloop.mcp.protocol import LEGACY_VERSIONS, MODERN_VERSION, Code, Json, member
+from flask_solidloop.mcp.server_errors import McpError, McpInterrupted, McpUnavailable
 from flask_solidloop.mcp.servers import McpServer
 from flask_solidloop.mcp.transport import SessionState
 

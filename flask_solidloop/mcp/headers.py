@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from flask_solidloop.mcp.faults import McpError
 from flask_solidloop.mcp.protocol import Code, Json, member
+from flask_solidloop.mcp.server_errors import McpError
 
 VERSION = "mcp-protocol-version"
 SESSION = "mcp-session-id"

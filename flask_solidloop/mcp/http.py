@@ -15,17 +15,17 @@ from typing import Any
 import httpx
 from httpx_sse import EventSource
 
-from flask_solidloop.inflation import pieces_of
+from flask_solidloop.decompression import pieces_of
 from flask_solidloop.mcp import headers, protocol
 from flask_solidloop.mcp.context import CallContext
-from flask_solidloop.mcp.faults import (
+from flask_solidloop.mcp.protocol import Json
+from flask_solidloop.mcp.server_errors import (
     McpError,
     McpFault,
     McpInterrupted,
     McpTimeout,
     McpUnavailable,
 )
-from flask_solidloop.mcp.protocol import Json
 from flask_solidloop.mcp.transport import (
     MAX_REPLY_BYTES,
     Channel,

@@ -12,10 +12,10 @@ from werkzeug.exceptions import HTTPException
 from flask_solidloop.errors import ToolError
 from flask_solidloop.mcp import protocol
 from flask_solidloop.mcp.context import CallContext
-from flask_solidloop.mcp.faults import McpError
 from flask_solidloop.mcp.protocol import Code, Json
 from flask_solidloop.mcp.results import as_text, error_result
 from flask_solidloop.mcp.serialization import UnsendableResult
+from flask_solidloop.mcp.server_errors import McpError
 from flask_solidloop.mcp.tool import Tool
 
 if TYPE_CHECKING:

@@ -17,8 +17,8 @@ from flask_solidloop.mcp import protocol
 from flask_solidloop.mcp.child import Child
 from flask_solidloop.mcp.child_pool import Kept, children
 from flask_solidloop.mcp.context import CallContext
-from flask_solidloop.mcp.faults import McpError, McpInterrupted, McpTimeout, McpUnavailable
 from flask_solidloop.mcp.protocol import Json
+from flask_solidloop.mcp.server_errors import McpError, McpInterrupted, McpTimeout, McpUnavailable
 from flask_solidloop.mcp.transport import Channel, Exchange, SessionState
 from flask_solidloop.redaction import Redactor
 

@@ -10,14 +10,14 @@ from typing import Any, Literal, NoReturn, Protocol
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.mcp import methods, protocol
 from flask_solidloop.mcp.context import CallContext
-from flask_solidloop.mcp.faults import (
+from flask_solidloop.mcp.protocol import Code, Json
+from flask_solidloop.mcp.server_errors import (
     McpError,
     McpFault,
     McpInterrupted,
     McpTimeout,
     McpUnavailable,
 )
-from flask_solidloop.mcp.protocol import Code, Json
 from flask_solidloop.mcp.toolset import BaseToolset
 from flask_solidloop.redaction import Redactor, WireRecord
 

@@ -26,7 +26,7 @@ _OUTAGES = ("08", "53", "57P", "25P03", "25P04", "25006")
 _OUR_TABLE = re.compile(r"\b(solid_loop|dramatiq)\.")
 
 
-def is_passing(error: BaseException | None) -> bool:
+def is_transient(error: BaseException | None) -> bool:
     """Whether the fault is the database's own, so that the same work may succeed later."""
     return (_state_of(error) or "").startswith(_CONFLICTS + _OUTAGES)
 
@@ -52,7 +52,7 @@ def _state_of(error: BaseException | None) -> str | None:
 
 def is_waited_out(error: BaseException, attempt: int) -> bool:
     """Sleeps before the next attempt, if the error is passing."""
-    if not is_passing(error):
+    if not is_transient(error):
         return False
     if attempt % 30 == 0:
         logger.warning(

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from flask_solidloop.errors import ConfigurationError
-from flask_solidloop.store.health import OLDEST_VERSION
+from flask_solidloop.store.queries.health import OLDEST_VERSION
 
 
 def find_binaries(version: int | None = None) -> Path:

@@ -3,11 +3,11 @@
 from datetime import timedelta
 
 from flask_solidloop.engine.runtime import current_runtime
-from flask_solidloop.engine.shift import Shift
+from flask_solidloop.engine.steps.shift import Shift
 from flask_solidloop.errors import InvalidTransition
 from flask_solidloop.jobs.inline import run_due
-from flask_solidloop.store.backdating import backdate
 from flask_solidloop.store.host_session import has_written
+from flask_solidloop.store.queries.backdating import backdate
 from flask_solidloop.testing.script import Script
 
 

@@ -16,7 +16,7 @@ from pydantic_core import to_json
 
 from flask_solidloop.agent import Agent
 from flask_solidloop.engine.runtime import current_runtime
-from flask_solidloop.engine.starts import require_registered
+from flask_solidloop.engine.state.starts import require_registered
 from flask_solidloop.llm.chat import Call, Reply, Usage
 from flask_solidloop.testing.script_wire import response_to
 

@@ -13,7 +13,7 @@ from flask_solidloop.mcp.toolset import BaseToolset
 from flask_solidloop.store.host_session import pin
 from flask_solidloop.store.subjects import unwrap
 from flask_solidloop.web.auth import Auth, checked_auth, checked_origins
-from flask_solidloop.web.mcp_visit import Endpoint, Visit
+from flask_solidloop.web.mcp_handler import Endpoint, McpHandler
 
 
 def mcp_blueprint(toolset: BaseToolset, auth: Auth, allowed_origins: Iterable[str]) -> Blueprint:
@@ -22,7 +22,7 @@ def mcp_blueprint(toolset: BaseToolset, auth: Auth, allowed_origins: Iterable[st
 
     def serve(**view_args: Any) -> Response:
         db = current_app.extensions["sqlalchemy"]
-        return Visit(endpoint, unwrap(request), pin(db.session)).respond()
+        return McpHandler(endpoint, unwrap(request), pin(db.session)).respond()
 
     @blueprint.record
     def mount(state: BlueprintSetupState) -> None:

@@ -14,7 +14,7 @@ from flask_solidloop.content import storable
 from flask_solidloop.mcp import protocol
 from flask_solidloop.mcp.connection import address
 from flask_solidloop.redaction import Redactor, WireRecord
-from flask_solidloop.store import events
+from flask_solidloop.store.queries import events
 from flask_solidloop.store.states import EventKind
 from flask_solidloop.web.auth import Caller
 

@@ -9,8 +9,8 @@ from werkzeug.exceptions import ClientDisconnected, RequestEntityTooLarge
 
 from flask_solidloop import exact_json
 from flask_solidloop.mcp import headers, methods, protocol
-from flask_solidloop.mcp.faults import McpError
 from flask_solidloop.mcp.protocol import Code, Json
+from flask_solidloop.mcp.server_errors import McpError
 from flask_solidloop.mcp.tool import Tool
 
 MAX_BODY_BYTES = 16 * 2**20

@@ -8,11 +8,11 @@ from contextlib import closing
 
 from flask import Response, request
 
-from flask_solidloop.engine.audience import Audience
 from flask_solidloop.engine.runtime import Runtime
-from flask_solidloop.engine.streaming import follow, look
-from flask_solidloop.engine.viewer import Update, Viewer
-from flask_solidloop.store.progress import Cursor, Shown
+from flask_solidloop.engine.streaming.follow import follow, look
+from flask_solidloop.engine.streaming.listener import Listener
+from flask_solidloop.engine.streaming.viewer import Update, Viewer
+from flask_solidloop.store.queries.progress import Cursor, Shown
 
 LONGEST_RESPONSE = 25.0
 """Then the browser asks again. So access is checked again, and a server can shut down in time."""
@@ -34,7 +34,7 @@ def respond(
 
 
 def _body(runtime: Runtime, viewer: Viewer, *, may_stay: bool) -> Iterator[str]:
-    seats, revision = Audience.of(runtime).seats, viewer.cursor.revision
+    seats, revision = Listener.of(runtime).seats, viewer.cursor.revision
     if stays := may_stay and seats.acquire(blocking=False):
         deadline = time.monotonic() + LONGEST_RESPONSE
         try:

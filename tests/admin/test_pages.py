@@ -2,7 +2,7 @@
 
 from flask_solidloop import Compaction
 from flask_solidloop.admin import charts
-from flask_solidloop.store.queue import Queue
+from flask_solidloop.store.queries.queue import Queue
 from flask_solidloop.testing import call, script
 from tests.admin.bulk import fill
 from tests.admin.scene import stage
@@ -104,7 +104,7 @@ def test_charts_add_up_their_range_and_sample_a_large_one(make_site, monkeypatch
         assert total in hour
     assert "Turns1,010 peak 1,000" in day
 
-    monkeypatch.setattr(charts, "MOST_MESSAGES", 600)
+    monkeypatch.setattr(charts, "MAX_MESSAGES", 600)
     sampled = admin.page("/charts").text
     assert "estimated from 1 message in 4" in sampled
     assert "Failed turns1 " in sampled

@@ -20,8 +20,8 @@ from hypothesis.stateful import (
 )
 
 from flask_solidloop import CallContext, Compaction, InvalidTransition, Loop, Message, ToolCall
-from flask_solidloop.engine.pickup import step_for
-from flask_solidloop.store.queue import Queue
+from flask_solidloop.engine.steps.executor import step_for
+from flask_solidloop.store.queries.queue import Queue
 from flask_solidloop.testing import call, run_jobs, script
 from tests.harness.site import Died, die
 

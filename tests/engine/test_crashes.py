@@ -4,8 +4,8 @@ import pytest
 import sqlalchemy as sa
 
 from flask_solidloop import CallContext, Loop
-from flask_solidloop.engine.draft import Draft
-from flask_solidloop.engine.tool_step import ToolStep
+from flask_solidloop.engine.steps.tool.step import ToolStep
+from flask_solidloop.engine.steps.turn.draft import Draft
 from flask_solidloop.testing import call, run_jobs, script, skip_time
 from tests.harness.model import Gate
 from tests.harness.site import die, said, sent

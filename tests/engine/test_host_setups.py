@@ -100,7 +100,7 @@ def test_the_hosts_json_settings_change_no_request(make_site):
     agent = site.agent()
     model = script(agent, call("pay", why="Late."), "Done.")
     loop = site.run(agent)
-    site.runtime.memories.forget(loop.id)  # As in another worker.
+    site.runtime.history_cache.forget(loop.id)  # As in another worker.
     site.commit(loop.pending_approvals[0].approve())
     run_jobs()
     first, second = (json.dumps(request["tools"]) for request in model.requests)

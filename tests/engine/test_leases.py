@@ -4,7 +4,7 @@ import pytest
 import sqlalchemy as sa
 
 from flask_solidloop import CallContext
-from flask_solidloop.engine.turn_step import TurnStep
+from flask_solidloop.engine.steps.turn.step import TurnStep
 from flask_solidloop.testing import call, script
 from tests.harness.model import Gate
 from tests.harness.waiting import until

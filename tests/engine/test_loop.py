@@ -19,8 +19,8 @@ from flask_solidloop import (
     Reply,
     Usage,
 )
-from flask_solidloop.engine.pickup import perform
-from flask_solidloop.engine.shift import Shift
+from flask_solidloop.engine.steps.executor import perform
+from flask_solidloop.engine.steps.shift import Shift
 from flask_solidloop.testing import UnscriptedRequest, call, run_jobs, script, skip_time
 from tests.harness.site import said, sent
 
@@ -178,7 +178,7 @@ def test_requests_only_grow_at_the_end_also_on_another_worker(site):
     model = script(agent, call("act", zz=1, a=2), call("act", zz=3, a=4), "Done.", "Again.")
     loop = site.start(agent)
     while site.jobs():
-        site.runtime.memories.forget(loop.id)
+        site.runtime.history_cache.forget(loop.id)
         site.finish(site.claim())
     first, second, third = (json.dumps(request["messages"]) for request in model.requests)
     assert third.startswith(second[:-1])

@@ -1,7 +1,7 @@
 import pytest
 
-from flask_solidloop.engine import reaper
-from flask_solidloop.store import damage
+from flask_solidloop.engine.maintenance import reaper
+from flask_solidloop.store.queries import orphans
 from flask_solidloop.testing import call, run_jobs, script, skip_time
 
 
@@ -58,7 +58,7 @@ def test_a_leftover_streaming_message_is_marked_failed(site, loop):
 def test_two_reapers_that_find_one_lease_act_once(site, loop, monkeypatch):
     site.claim()
     skip_time(3600)
-    find, others = damage.find, []
+    find, others = orphans.find, []
 
     def find_and_let_the_other_act(*args):
         found = find(*args)
@@ -67,7 +67,7 @@ def test_two_reapers_that_find_one_lease_act_once(site, loop, monkeypatch):
         site.claim()
         return found
 
-    monkeypatch.setattr(damage, "find", find_and_let_the_other_act)
+    monkeypatch.setattr(orphans, "find", find_and_let_the_other_act)
     assert (site.solidloop.reap(), len(others)) == ([], 1)
     assert (loop._reclaims, loop._claim is not None) == (1, True)
 

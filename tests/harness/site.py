@@ -9,11 +9,11 @@ from flask import Flask
 from flask_sqlalchemy import SQLAlchemy
 
 from flask_solidloop import Agent, Loop, Message, Provider, SolidLoop, Toolset
-from flask_solidloop.engine.pickup import pick_up, step_for
-from flask_solidloop.engine.shift import Shift
+from flask_solidloop.engine.steps.executor import pick_up, step_for
+from flask_solidloop.engine.steps.shift import Shift
 from flask_solidloop.jobs.inline import due_jobs
 from flask_solidloop.jobs.worker import Worker
-from flask_solidloop.store.queue import Queue
+from flask_solidloop.store.queries.queue import Queue
 from flask_solidloop.testing import run_jobs, skip_time
 from tests.harness.invariants import check_invariants
 from tests.harness.waiting import until

@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from flask_solidloop import Loop, ToolError
-from flask_solidloop.jobs import solo
+from flask_solidloop.jobs import loop_worker
 from flask_solidloop.testing import call, script
 from tests.harness.model import Gate
 from tests.harness.processes import ROOT, Workers
@@ -57,7 +57,7 @@ def test_it_runs_with_no_worker_and_leaves_other_loops_alone(site):
 
 
 def test_it_shows_a_run_that_a_worker_took(site, monkeypatch):
-    monkeypatch.setattr(solo, "THREADS", 0)
+    monkeypatch.setattr(loop_worker, "THREADS", 0)
     agent = site.agent()
     site.worker()
     with script(agent, "From the worker."):

@@ -7,8 +7,8 @@ from flask import request
 from pydantic import BaseModel
 
 from flask_solidloop import InvalidTransition, Loop, Pause
-from flask_solidloop.engine import streaming
-from flask_solidloop.engine.audience import Audience
+from flask_solidloop.engine.streaming import follow
+from flask_solidloop.engine.streaming.listener import Listener
 from flask_solidloop.testing import call, script
 from flask_solidloop.web import sse
 from tests.harness.model import Gate
@@ -67,7 +67,7 @@ def open_stream(site, loop_id):
 def test_text_comes_while_the_turn_runs_and_the_stream_ends_with_the_loop(
     site, writing, monkeypatch
 ):
-    monkeypatch.setattr(streaming, "LONGEST_SILENCE", 600)  # Only a notice can wake it.
+    monkeypatch.setattr(follow, "LONGEST_SILENCE", 600)  # Only a notice can wake it.
     loop, first, second = writing()
     updates = loop.stream()
     seen = read_until(updates, "One ")
@@ -302,7 +302,7 @@ def test_200_viewers_share_one_listener_and_hold_no_pooled_connection(site):
         assert len(until(lambda: site.sql(LISTENERS))) == 1
         assert site.runtime.engine.pool.checkedout() == 0
         assert f"retry: {sse.POLLING}\n" in open_stream(site, loop_id).text  # Past the cap.
-    assert all(Audience.of(site.runtime).seats.acquire(blocking=False) for _ in range(200))
+    assert all(Listener.of(site.runtime).seats.acquire(blocking=False) for _ in range(200))
 
 
 def test_a_response_does_not_last_for_ever(site, monkeypatch):
@@ -311,7 +311,7 @@ def test_a_response_does_not_last_for_ever(site, monkeypatch):
 
 
 def test_viewers_outlast_the_loss_of_their_connections(site, writing, monkeypatch):
-    monkeypatch.setattr(streaming, "LONGEST_SILENCE", 600)
+    monkeypatch.setattr(follow, "LONGEST_SILENCE", 600)
     loop, first, second = writing()
     updates = loop.stream()
     seen = read_until(updates, "One ")

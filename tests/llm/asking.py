@@ -8,8 +8,8 @@ import pytest
 
 from flask_solidloop.llm.chat import ChatMessage, ModelRequest, ToolSpec
 from flask_solidloop.llm.exchange import Exchange
-from flask_solidloop.llm.faults import ProviderError
 from flask_solidloop.llm.provider import Provider
+from flask_solidloop.llm.provider_errors import ProviderError
 from flask_solidloop.testing import Script, run_jobs, skip_time
 
 DIALECTS = ["openai", "openai_responses", "anthropic", "gemini"]

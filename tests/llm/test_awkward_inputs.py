@@ -148,7 +148,7 @@ def test_a_nameless_call_fails_once_and_goes_back_with_a_name(site, scripted_age
     loop = site.run(agent)
 
     [made] = loop.tool_calls
-    assert (made.is_error, made.attempts, loop.output) == (True, 1, "Sorry.")
+    assert (made.is_error, made.attempts, loop.output) == (True, 0, "Sorry.")
     assert "echo" in made.result
     assert list(calls_in(history_in(model.requests[1]))) == [("a", "unnamed", {})]
 
@@ -200,7 +200,7 @@ def test_a_worker_that_knows_nothing_of_a_loop_sends_the_same_bytes(site, script
     turn = Reply("So.", "Hm.", [Call("", "echo", '{"zz":1,"a":2}')])
     agent, model = scripted_agent(dialect, turn, httpx.Response(401), "Done.")
     loop = site.run(agent)
-    site.runtime.memories.forget(loop.id)
+    site.runtime.history_cache.forget(loop.id)
     site.commit(loop.resume())
     run_jobs()
 

@@ -5,7 +5,7 @@ import pytest
 
 from flask_solidloop.llm.arguments import parse_arguments
 from flask_solidloop.llm.chat import Finish
-from flask_solidloop.llm.faults import Fault
+from flask_solidloop.llm.provider_errors import Fault
 from tests.llm.asking import ask, failure
 from tests.llm.recordings import RECORDINGS, needs_recordings, provider_of, signatures_in
 

@@ -15,7 +15,7 @@ from flask_solidloop import (
     McpUnavailable,
 )
 from flask_solidloop.mcp import http, protocol
-from flask_solidloop.mcp.client import MOST_ROUNDS, Client
+from flask_solidloop.mcp.client import MAX_ROUNDS, Client
 from flask_solidloop.mcp.offers import OfferedTool
 from flask_solidloop.mcp.results import result_content
 from tests.mcp.host import listening
@@ -94,7 +94,7 @@ def test_input_required_is_retried_with_its_state_within_a_bound(peer, monkeypat
     monkeypatch.setattr("time.sleep", lambda seconds: None)
     peer.is_modern = True
     not_yet = {"resultType": "input_required", "requestState": "opaque"}
-    peer.will("tools/call", not_yet, says("Paid."), *[not_yet] * MOST_ROUNDS)
+    peer.will("tools/call", not_yet, says("Paid."), *[not_yet] * MAX_ROUNDS)
     assert pay(client_of(peer.url)) == "Paid."
     assert [m["params"].get("requestState") for m in peer.got("tools/call")] == [None, "opaque"]
     with pytest.raises(McpError, match="no result after 10 rounds"):

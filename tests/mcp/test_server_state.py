@@ -10,7 +10,7 @@ import pytest
 from flask_solidloop import HttpServer, McpError, StdioServer
 from flask_solidloop.mcp import child_pool
 from flask_solidloop.mcp.transport import SessionState
-from flask_solidloop.store import sessions
+from flask_solidloop.store.queries import sessions
 from flask_solidloop.testing import call, run_jobs, script, skip_time
 from tests.harness.processes import Workers
 from tests.harness.site import die
@@ -174,7 +174,7 @@ def test_parallel_calls_share_the_child(site):
     assert results(site.start(agent).wait(30)) == ["a", "b"]
 
 
-@pytest.mark.parametrize("bound", ["IDLE_SECONDS", "MOST_CHILDREN"])
+@pytest.mark.parametrize("bound", ["IDLE_SECONDS", "MAX_CHILDREN"])
 def test_a_child_past_a_bound_is_ended_and_the_model_is_told(site, monkeypatch, bound):
     script(agent := using_stdio(site), call("use_staging"), "Done.", *[call("wipe")] * 2, "Done.")
     loop = site.run(agent)

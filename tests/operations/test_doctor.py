@@ -13,8 +13,9 @@ from flask_sqlalchemy import SQLAlchemy
 
 from flask_solidloop import Budget, HttpServer, Provider, SolidLoop
 from flask_solidloop.cli.checks import CHECKS, database, finding
-from flask_solidloop.store import fleet, migrations
-from flask_solidloop.store.queue import Queue
+from flask_solidloop.store import migrations
+from flask_solidloop.store.queries import leases
+from flask_solidloop.store.queries.queue import Queue
 from flask_solidloop.testing import skip_time
 from tests.harness.waiting import until
 from tests.operations.pgbouncer import UNPREPARED, pgbouncer
@@ -63,7 +64,7 @@ def enlist(site, threads=16, queues=tuple(Queue), seconds=86_400):
     """The row of a worker that does nothing."""
     about = {"id": uuid4(), "hostname": "a", "pid": 1, "queues": list(queues), "threads": threads}
     with site.runtime.engine.begin() as connection:
-        fleet.renew(connection, about, [], seconds)
+        leases.renew(connection, about, [], seconds)
 
 
 def test_a_sound_site_passes_every_check(make_site):

@@ -6,8 +6,8 @@ import pytest
 import sqlalchemy as sa
 
 from flask_solidloop import CallContext, Image, Loop, SolidLoopError
-from flask_solidloop.store import live
 from flask_solidloop.store.models import metadata
+from flask_solidloop.store.queries import live
 from flask_solidloop.testing import call, run_jobs, script
 from tests.harness.model import Gate
 from tests.harness.waiting import until

@@ -7,7 +7,7 @@ from dramatiq_postgres import PostgresBroker
 from dramatiq_postgres.broker import QUERIES
 from psycopg_pool import ConnectionPool
 
-from flask_solidloop.store.queue import Queue
+from flask_solidloop.store.queries.queue import Queue
 from flask_solidloop.testing import call, script
 from tests.harness.waiting import until
 

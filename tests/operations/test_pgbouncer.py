@@ -3,7 +3,7 @@
 import pytest
 import sqlalchemy as sa
 
-from flask_solidloop.engine import streaming
+from flask_solidloop.engine.streaming import follow
 from flask_solidloop.store import migrations
 from flask_solidloop.testing import call, script, skip_time
 from tests.harness.model import Gate
@@ -42,7 +42,7 @@ def test_loops_complete_and_each_tool_writes_once(behind, model, direct):
 
 
 def test_text_is_pushed_to_a_viewer_while_the_model_writes(behind, model, monkeypatch):
-    monkeypatch.setattr(streaming, "LONGEST_SILENCE", 3600)  # So only a notice can bring it.
+    monkeypatch.setattr(follow, "LONGEST_SILENCE", 3600)  # So only a notice can bring it.
     site, first, second = behind(), Gate(), Gate()
     model.says(["One,", first, " two,", second, " three."])
     site.worker()

@@ -7,9 +7,9 @@ import pytest
 import sqlalchemy as sa
 
 from flask_solidloop import Loop, bearer_token
-from flask_solidloop.engine import retention
-from flask_solidloop.store.pruning import PRUNE_LOCK
-from flask_solidloop.store.retention import ExpiredLoops
+from flask_solidloop.engine.maintenance import retention
+from flask_solidloop.store.queries.expiry import ExpiredLoops
+from flask_solidloop.store.queries.pruning import PRUNE_LOCK
 from flask_solidloop.testing import call, run_jobs, script, skip_time
 from tests.harness.waiting import until
 from tests.mcp.host import SECRET, Caller

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from flask_solidloop import Event, Image
 from flask_solidloop.redaction import WireRecord
-from flask_solidloop.store import events, retention
+from flask_solidloop.store.queries import events, expiry
 from flask_solidloop.store.states import EventKind
 from flask_solidloop.testing import call, run_jobs, script, skip_time
 from tests.harness.model import Gate
@@ -51,8 +51,8 @@ def log(site, loop, bodies):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_whichever_go_the_rest_read_the_same(site, monkeypatch, seed):
-    monkeypatch.setattr(retention.ExpiredEvents, "page_size", 2)
-    monkeypatch.setattr(retention, "MOST_EVENTS_AT_ONCE", 3)
+    monkeypatch.setattr(expiry.ExpiredEvents, "page_size", 2)
+    monkeypatch.setattr(expiry, "MAX_EVENTS_AT_ONCE", 3)
     chance, agent = random.Random(seed), site.agent()
     script(agent, *["Noted."] * 14)
     loops = [site.run(agent, ["Look.", Image(chance.randbytes(300), "image/png")]) for _ in "ab"]

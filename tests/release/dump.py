@@ -12,7 +12,8 @@ from uuid import uuid4
 import sqlalchemy as sa
 
 from flask_solidloop import Budget, Document
-from flask_solidloop.store import fleet, migrations
+from flask_solidloop.store import migrations
+from flask_solidloop.store.queries import leases
 from flask_solidloop.testing import LocalPostgres, run_jobs
 from flask_solidloop.testing.binaries import OLDEST_VERSION, find_binaries
 from tests.harness.site import Site, die
@@ -71,7 +72,7 @@ def fill(site, scene):
     )
     gone = {"id": uuid4(), "hostname": "worker-1", "pid": 1, "queues": [], "threads": 2}
     with site.runtime.engine.begin() as connection:
-        fleet.renew(connection, gone, [claim for (claim,) in claims if claim], 15)
+        leases.renew(connection, gone, [claim for (claim,) in claims if claim], 15)
     site.commit(approved.pending_approvals[0].approve(by=customer), ending.stop())
     start("queued", "Call act")
 

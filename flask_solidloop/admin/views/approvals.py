@@ -11,13 +11,13 @@ from flask_solidloop.admin.listing import PAGE, argument, row_id
 from flask_solidloop.admin.responses import db, done, found, render, visitor
 from flask_solidloop.admin.selects import call, loop
 from flask_solidloop.errors import InvalidTransition
-from flask_solidloop.store import loops
 from flask_solidloop.store.models import ToolCall
+from flask_solidloop.store.queries import loops
 from flask_solidloop.store.states import CallStatus
 
 NEED_A_PERSON = (CallStatus.AWAITING_APPROVAL, CallStatus.INTERRUPTED)
 NEEDS_A_PERSON = call.status.in_(NEED_A_PERSON)
-MOST_CARDS = 200
+MAX_CARDS = 200
 """With the decided ones, which stay until the page is loaded again."""
 
 
@@ -25,14 +25,14 @@ MOST_CARDS = 200
 def approvals() -> str:
     """The oldest first. A refresh names the cards that are `shown`, which keep their places."""
     shown = [int(each) for each in re.findall(r"\d{1,18}", request.args.get("shown", ""))][
-        :MOST_CARDS
+        :MAX_CARDS
     ]
     rows = selects.calls(selects.EXCERPT).join(loops.table, loop.id == call.loop_id)
     rows = rows.add_columns(*selects.loops().selected_columns["agent", "title"])
     rows = rows.add_columns(*loop["subject_type", "subject_id"], loop.status.label("loop_status"))
     kept = sorted(db().execute(rows.where(call.id.in_(shown))), key=lambda row: shown.index(row.id))
 
-    room = min(PAGE - sum(row.status in NEED_A_PERSON for row in kept), MOST_CARDS - len(kept))
+    room = min(PAGE - sum(row.status in NEED_A_PERSON for row in kept), MAX_CARDS - len(kept))
     after = argument("after", row_id)
     rows = rows.where(NEEDS_A_PERSON, call.id > (after or 0), call.id.not_in(shown))
     # Left a choice, the planner may walk all ids to find these few.

@@ -14,7 +14,7 @@ from flask_solidloop.content import attachments_of
 from flask_solidloop.llm.arguments import as_text
 from flask_solidloop.store.models import Event, McpInboundSession, Message, ToolCall
 
-MOST_EVENTS = 20
+MAX_EVENTS = 20
 
 # Any other type, SVG above all, could carry a script.
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -91,4 +91,4 @@ def client(session_id: int) -> str:
 def latest_events(**links: int) -> Sequence[Any]:
     """The first link must have an index."""
     rows = selects.events().filter_by(**links).order_by((selects.event.id + 0).desc())
-    return db().execute(rows.limit(MOST_EVENTS)).all()
+    return db().execute(rows.limit(MAX_EVENTS)).all()

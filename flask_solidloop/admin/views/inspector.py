@@ -11,10 +11,10 @@ from flask_solidloop.admin.blueprint import ID, pages
 from flask_solidloop.admin.responses import db, found, render, visitor
 from flask_solidloop.admin.selects import WHOLE
 from flask_solidloop.admin.views.details import latest_events
-from flask_solidloop.mcp.faults import McpFault
 from flask_solidloop.mcp.protocol import Json, member
+from flask_solidloop.mcp.server_errors import McpFault
 from flask_solidloop.store.models import McpSession
-from flask_solidloop.store.verbs import verbs
+from flask_solidloop.store.verb_protocol import verbs
 
 
 @pages.get(f"/servers/<{ID}:session_id>")

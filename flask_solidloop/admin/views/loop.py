@@ -12,17 +12,17 @@ from flask_solidloop.admin.blueprint import ID, pages
 from flask_solidloop.admin.listing import argument, row_id
 from flask_solidloop.admin.responses import db, found, render
 from flask_solidloop.admin.timeline import timeline
-from flask_solidloop.engine import allowances
-from flask_solidloop.engine.agent_settings import setting
 from flask_solidloop.engine.runtime import current_runtime
+from flask_solidloop.engine.runtime.agent_settings import setting
+from flask_solidloop.engine.steps.turn import admission
 from flask_solidloop.limits import Budget
 from flask_solidloop.store.models import Callback, Loop, McpSession
-from flask_solidloop.store.progress import Cursor
+from flask_solidloop.store.queries.progress import Cursor
 from flask_solidloop.web import sse
 
 logger = logging.getLogger("flask_solidloop")
 
-MOST_CHILDREN = 20
+MAX_CHILDREN = 20
 
 _STREAMED = frozenset({"text", "reasoning", "revision"})
 
@@ -58,7 +58,7 @@ def _standing(row: Loop) -> dict[str, Any]:
         "this": row,
         "title": db().execute(selects.loops().where(of_loop.id == row.id)).one().title,
         "pending": transcript.pending(row.id),
-        "children": db().execute(children.limit(MOST_CHILDREN)).all(),
+        "children": db().execute(children.limit(MAX_CHILDREN)).all(),
         "servers": db().execute(servers.order_by(McpSession.id)).all(),
         "hooks": db().execute(selects.given_up_hooks().where(Callback.loop_id == row.id)).all(),
         "timeline": timeline(row.id),
@@ -73,4 +73,4 @@ def _budget(row: Loop) -> Budget | None:
             budget = setting(current_runtime().agent_of(row), "budget")
     except Exception:  # The host's own code may be why the loop failed, and the page must open.
         logger.debug("Loop %s: its budget cannot be read", row.id, exc_info=True)
-    return allowances.restored(row._budget, budget) if row._budget else budget
+    return admission.restored(row._budget, budget) if row._budget else budget

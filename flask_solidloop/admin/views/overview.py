@@ -10,31 +10,31 @@ from flask_solidloop.admin.listing import among, argument
 from flask_solidloop.admin.responses import db, render
 from flask_solidloop.admin.views.approvals import NEEDS_A_PERSON
 from flask_solidloop.engine.runtime import current_runtime
-from flask_solidloop.store import fleet, queue
 from flask_solidloop.store.models import last_reap
 from flask_solidloop.store.models.base import NOW
-from flask_solidloop.store.queue import Queue
+from flask_solidloop.store.queries import leases, queue
+from flask_solidloop.store.queries.queue import Queue
 from flask_solidloop.store.states import LoopStatus
 
-MOST_COUNTED = 50_000
+MAX_COUNTED = 50_000
 
-_worker, _job = fleet.table.c, queue.table.c
+_worker, _job = leases.table.c, queue.table.c
 
 
 @pages.get("/")
 def overview() -> str:
-    by_status = (selects.count_up_to(MOST_COUNTED, selects.loop.status == s) for s in LoopStatus)
+    by_status = (selects.count_up_to(MAX_COUNTED, selects.loop.status == s) for s in LoopStatus)
     workers = sa.select(
         *_worker["hostname", "pid", "queues", "threads", "started_at", "seen_at"],
         sa.func.cardinality(_worker.held).label("busy"),
-        fleet.IS_ALIVE.label("is_alive"),
-    ).order_by(fleet.IS_ALIVE.desc(), _worker.started_at)
+        leases.IS_ALIVE.label("is_alive"),
+    ).order_by(leases.IS_ALIVE.desc(), _worker.started_at)
     return render(
         "overview.html",
         now=db().scalar(sa.select(NOW)),
         counts=dict(zip(LoopStatus, db().execute(sa.select(*by_status)).one(), strict=True)),
-        most=MOST_COUNTED,
-        approvals=db().scalar(sa.select(selects.count_up_to(MOST_COUNTED, NEEDS_A_PERSON))),
+        most=MAX_COUNTED,
+        approvals=db().scalar(sa.select(selects.count_up_to(MAX_COUNTED, NEEDS_A_PERSON))),
         backlog={each.name.lower(): _backlog(each) for each in Queue},
         workers=db().execute(workers.limit(200)).all(),
         reaped_at=db().scalar(sa.select(last_reap.c.ran_at)),
@@ -54,7 +54,7 @@ def trends() -> str:
 @pages.get("/pulse")
 def pulse() -> str:
     """What every page shows: how many calls need a person, and queues that nobody serves."""
-    served = set(db().scalars(sa.select(sa.func.unnest(_worker.queues)).where(fleet.IS_ALIVE)))
+    served = set(db().scalars(sa.select(sa.func.unnest(_worker.queues)).where(leases.IS_ALIVE)))
     return render(
         "pulse.html",
         approvals=db().scalar(sa.select(selects.count_up_to(99, NEEDS_A_PERSON))),
@@ -70,4 +70,4 @@ def _backlog(which: Queue) -> Any:
     """How many jobs are due, and since when the oldest is."""
     due = queue.is_due(frozenset([which]))
     oldest = sa.select(sa.func.min(_job.available_at)).where(due).scalar_subquery()
-    return db().execute(sa.select(selects.count_up_to(MOST_COUNTED, due), oldest)).one()
+    return db().execute(sa.select(selects.count_up_to(MAX_COUNTED, due), oldest)).one()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 import psycopg
 import sqlalchemy as sa
 
-from flask_solidloop.cli.checks import app, database, fleet, providers
+from flask_solidloop.cli.checks import app, database, providers, workers
 from flask_solidloop.cli.checks.finding import Finding, Status, fault
 from flask_solidloop.engine.runtime import Runtime
 
@@ -18,9 +18,9 @@ CHECKS: dict[str, tuple[Check, str | None]] = {
     "listen": (database.listen, "database"),
     "schema": (database.schema, "database"),
     "pool": (database.pool, "schema"),
-    "workers": (fleet.workers, "schema"),
-    "reaper": (fleet.reaper, "schema"),
-    "backlog": (fleet.backlog, "schema"),
+    "workers": (workers.workers, "schema"),
+    "reaper": (workers.reaper, "schema"),
+    "backlog": (workers.backlog, "schema"),
     "loops": (app.loops, "schema"),
     "admin": (app.admin, None),
     "agents": (app.agents, None),

@@ -15,8 +15,9 @@ from flask_solidloop.cli.checks.finding import (
     warning,
 )
 from flask_solidloop.engine.runtime import Runtime
-from flask_solidloop.store import health, migrations
-from flask_solidloop.store.queue import Queue
+from flask_solidloop.store import migrations
+from flask_solidloop.store.queries import health
+from flask_solidloop.store.queries.queue import Queue
 
 LISTEN_SECONDS = 2.0
 BESIDE_THE_POOL = 5

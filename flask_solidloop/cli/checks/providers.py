@@ -8,14 +8,14 @@ import httpx
 
 from flask_solidloop.agent import NoLoop
 from flask_solidloop.cli.checks.finding import Finding, Status, fault, ok, warning
-from flask_solidloop.engine.agent_settings import setting
 from flask_solidloop.engine.runtime import Runtime
+from flask_solidloop.engine.runtime.agent_settings import setting
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.llm.chat import ChatMessage, ModelRequest, ToolSpec
-from flask_solidloop.llm.faults import Fault, ModelNotFound, ProviderError
 from flask_solidloop.llm.model_list import shutdown_date
 from flask_solidloop.llm.probe import ask
 from flask_solidloop.llm.provider import Provider
+from flask_solidloop.llm.provider_errors import Fault, ModelNotFound, ProviderError
 
 READ_SECONDS = 60
 

@@ -12,7 +12,7 @@ from flask_solidloop.llm.dialect import JSON, OnText
 from flask_solidloop.llm.dialects.fields import tokens
 from flask_solidloop.llm.dialects.layout import call_slot, has_verbatim, text_slot, verbatim
 from flask_solidloop.llm.dialects.stop_reasons import finished
-from flask_solidloop.llm.faults import cut_off
+from flask_solidloop.llm.provider_errors import cut_off
 
 _DELTAS: dict[str, tuple[str, Literal["content", "reasoning", "arguments"]]] = {
     "text_delta": ("text", "content"),

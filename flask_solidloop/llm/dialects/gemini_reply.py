@@ -10,7 +10,7 @@ from flask_solidloop.llm.dialect import DONE, JSON, OnText
 from flask_solidloop.llm.dialects.fields import tokens
 from flask_solidloop.llm.dialects.layout import call_slot, text_slot, verbatim
 from flask_solidloop.llm.dialects.stop_reasons import finished
-from flask_solidloop.llm.faults import cut_off
+from flask_solidloop.llm.provider_errors import cut_off
 
 
 def read_body(body: JSON) -> Reply:

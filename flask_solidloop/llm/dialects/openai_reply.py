@@ -10,7 +10,7 @@ from flask_solidloop.llm.dialect import DONE, JSON, OnText
 from flask_solidloop.llm.dialects.fields import tokens
 from flask_solidloop.llm.dialects.openai_calls import CallAssembly
 from flask_solidloop.llm.dialects.stop_reasons import finished
-from flask_solidloop.llm.faults import cut_off, reported_error
+from flask_solidloop.llm.provider_errors import cut_off, reported_error
 
 THINKING_PARTS = "thinking_parts"
 """Stands in a turn's `fields` for Mistral's way: typed parts inside `content`."""

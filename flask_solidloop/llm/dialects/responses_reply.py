@@ -11,7 +11,7 @@ from flask_solidloop.llm.dialect import JSON, OnText
 from flask_solidloop.llm.dialects.fields import tokens
 from flask_solidloop.llm.dialects.layout import call_slot, has_verbatim, text_slot, verbatim
 from flask_solidloop.llm.dialects.stop_reasons import finished
-from flask_solidloop.llm.faults import ProviderError, cut_off, reported_error
+from flask_solidloop.llm.provider_errors import ProviderError, cut_off, reported_error
 
 _DELTAS: dict[str, Literal["content", "reasoning", "arguments"]] = {
     "response.output_text.delta": "content",

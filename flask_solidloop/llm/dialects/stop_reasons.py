@@ -1,7 +1,7 @@
 """What each reason for stopping means. One table serves all dialects, as gateways pass them on."""
 
 from flask_solidloop.llm.chat import Finish, Reply
-from flask_solidloop.llm.faults import Fault, ModelUnavailable, ProviderError
+from flask_solidloop.llm.provider_errors import Fault, ModelUnavailable, ProviderError
 
 _CALLED = {"tool_calls", "function_call", "tool_use"}
 _PAUSED = {"pause_turn", "compaction"}

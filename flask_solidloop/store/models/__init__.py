@@ -2,8 +2,8 @@
 
 from flask_solidloop.store.models.base import SCHEMA, Base, metadata
 from flask_solidloop.store.models.event import Event
-from flask_solidloop.store.models.fleet import Callback, Worker, last_reap, live_text
-from flask_solidloop.store.models.inbound import McpInboundSession
+from flask_solidloop.store.models.inbound_session import McpInboundSession
+from flask_solidloop.store.models.internal import Callback, Worker, last_reap, live_text
 from flask_solidloop.store.models.loop import Loop
 from flask_solidloop.store.models.mcp import McpSession, McpTool
 from flask_solidloop.store.models.message import Message

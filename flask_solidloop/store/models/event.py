@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from flask_solidloop.store import attachments, differences
+from flask_solidloop.store.models import attachments, request_diff
 from flask_solidloop.store.models.base import (
     JSON,
     About,
@@ -84,7 +84,7 @@ class Event(Base, About):
     @property
     def request(self) -> str:
         """The body that was sent, exactly."""
-        body, _ = differences.rebuild(self._session.connection(), table_of(Event), self.id)
+        body, _ = request_diff.rebuild(self._session.connection(), table_of(Event), self.id)
         return self._text(body)
 
     @property

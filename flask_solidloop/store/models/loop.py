@@ -34,13 +34,13 @@ from flask_solidloop.store.models.base import (
 from flask_solidloop.store.models.event import Event
 from flask_solidloop.store.models.mcp import McpSession
 from flask_solidloop.store.models.message import Message
-from flask_solidloop.store.models.state import StateColumn
+from flask_solidloop.store.models.state_column import StateColumn
 from flask_solidloop.store.models.tool_call import ToolCall
 from flask_solidloop.store.states import CallStatus, LoopStatus, Reason, WaitingFor
-from flask_solidloop.store.verbs import When, verbs
+from flask_solidloop.store.verb_protocol import When, verbs
 
 if TYPE_CHECKING:
-    from flask_solidloop.engine.viewer import Update
+    from flask_solidloop.engine.streaming.viewer import Update
 
 Output = TypeVar("Output", default=Any)
 
@@ -114,7 +114,7 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
     _answer_id: Mapped[Ref | None] = mapped_column("answer_id")
     _recent_steps: Mapped[Count] = mapped_column("recent_steps")
     _failures: Mapped[Count] = mapped_column("failures")
-    _misfits: Mapped[Count] = mapped_column("misfits")
+    _invalid_answers: Mapped[Count] = mapped_column("misfits")
     _reclaims: Mapped[Count] = mapped_column("reclaims")
     _not_before: Mapped[datetime | None] = mapped_column("not_before")
     _unknown_since: Mapped[datetime | None] = mapped_column("unknown_since")
@@ -123,7 +123,7 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
     _spent_cost: Mapped[Decimal] = mapped_column("spent_cost", server_default="0")
     _spent_seconds: Mapped[Seconds] = mapped_column("spent_seconds")
     _budget: Mapped[dict[str, Any] | None] = mapped_column("budget", JSONB)
-    _briefed_at: Mapped[datetime | None] = mapped_column("briefed_at")
+    _initialized_at: Mapped[datetime | None] = mapped_column("briefed_at")
     _system_prompt: Mapped[str | None] = mapped_column("system_prompt", deferred=True)
     _quirks: Mapped[list[str]] = mapped_column("quirks", ARRAY(sa.Text), server_default="{}")
     _last_request_id: Mapped[Ref | None] = mapped_column("last_request_id")

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from flask_solidloop.store.models.base import JSON, Base, Flag, Id, Stamp, owner
-from flask_solidloop.store.verbs import Json, verbs
+from flask_solidloop.store.verb_protocol import Json, verbs
 
 if TYPE_CHECKING:
     from flask_solidloop.store.models import Loop

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from flask_solidloop.content import Content
-from flask_solidloop.store import attachments
+from flask_solidloop.store.models import attachments
 from flask_solidloop.store.models.base import (
     JSON,
     JSONB,
@@ -24,7 +24,7 @@ from flask_solidloop.store.models.base import (
     where_set,
 )
 from flask_solidloop.store.states import MessageStatus, Role
-from flask_solidloop.store.verbs import verbs
+from flask_solidloop.store.verb_protocol import verbs
 
 if TYPE_CHECKING:
     from flask_solidloop.store.models import Loop, ToolCall

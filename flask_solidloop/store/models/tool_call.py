@@ -27,7 +27,7 @@ from flask_solidloop.store.models.base import (
 )
 from flask_solidloop.store.models.message import Message
 from flask_solidloop.store.states import CallStatus
-from flask_solidloop.store.verbs import verbs
+from flask_solidloop.store.verb_protocol import verbs
 
 if TYPE_CHECKING:
     from flask_solidloop.store.models import Loop

@@ -1,8 +1,6 @@
 # ruff: noqa: F821
 
-from types import SimpleNamespace
-
-current_user = SimpleNamespace(is_authenticated=False, is_staff=False, email="staff@example.com")
+current_user.is_authenticated = current_user.is_staff = False
 app.add_url_rule("/login", "login", lambda: "")
 
 
@@ -12,4 +10,4 @@ def check():
     current_user.is_authenticated = True
     assert browser.get("/solidloop/").status_code == 403
     current_user.is_staff = True
-    assert current_user.email in browser.get("/solidloop/").text
+    assert "customer 1" in browser.get("/solidloop/").text

@@ -1,0 +1,239 @@
+"""What the verbs on agents and models do. Each joins the transaction of `db.session`."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+import psycopg
+import sqlalchemy as sa
+from sqlalchemy.orm.attributes import set_committed_value
+
+from flask_solidloop.content import Content, storable
+from flask_solidloop.engine.api import inputs, waiting
+from flask_solidloop.engine.api.mcp_requests import SessionCalls, tools_changed
+from flask_solidloop.engine.runtime import NO_ROW, Job, JobKind, Runtime, tracing
+from flask_solidloop.engine.runtime.agent_settings import setting
+from flask_solidloop.engine.state import controls, decisions, starts
+from flask_solidloop.engine.state.change import Change
+from flask_solidloop.engine.state.commit import join
+from flask_solidloop.engine.state.held_controls import Sent, held_for
+from flask_solidloop.engine.steps.call_context import LoopContext
+from flask_solidloop.engine.steps.tool.lookup import find_target
+from flask_solidloop.engine.steps.turn import output
+from flask_solidloop.engine.streaming import follow
+from flask_solidloop.errors import InvalidTransition, ToolError
+from flask_solidloop.limits import Budget
+from flask_solidloop.mcp.results import error_result, tool_result
+from flask_solidloop.store import subjects
+from flask_solidloop.store.models import Loop, McpSession, Message, ToolCall
+from flask_solidloop.store.models.state_column import State
+from flask_solidloop.store.queries import calls, messages, sessions
+from flask_solidloop.store.queries.calls import CallRow
+from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.states import CallStatus, LoopStatus, MessageStatus
+from flask_solidloop.store.verb_protocol import Json, When
+
+
+class EngineVerbs:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._db = runtime, runtime.db
+
+    def start(
+        self,
+        agent: type[Any],
+        content: Content,
+        subject: object,
+        title: str | None,
+        state: Json | None,
+        key: str | None,
+        at: When,
+    ) -> Loop:
+        starts.require_registered(self._runtime, agent)
+        content, at = inputs.content(content), inputs.when(at)
+        about = (None, None) if subject is None else subjects.identify(subject)
+        columns = {
+            "agent": agent.name,
+            "subject_type": about[0],
+            "subject_id": about[1],
+            "title": inputs.title(title),
+            "state": inputs.json_object({} if state is None else state, "state="),
+            "key": inputs.key(key),
+        }
+        change = Change(self._runtime)
+        loop_id = starts.start(change, content, at, **columns)
+        join(change)
+        return change.session.get_one(Loop, loop_id)
+
+    def send(self, loop: Loop, content: Content, key: str | None, at: When) -> Message:
+        checked = inputs.content(content), inputs.key(key), inputs.when(at)
+        if (held := held_for(loop)) is not None:
+            controls.require_thawed(loop)
+            message_id = messages.post(self._db.session.connection(), loop._id, *checked)
+            held.append(Sent(loop._id, message_id))
+        else:
+            message_id = self._send_now(loop, checked)
+        return self._db.session.get_one(Message, message_id)
+
+    def _send_now(self, loop: Loop, message: tuple[Content, str | None, When]) -> int:
+        change = Change(self._runtime)
+        try:
+            with change.connection.begin_nested():
+                row = _locked(change, loop._id)
+        except sa.exc.OperationalError as error:
+            if not isinstance(error.orig, psycopg.errors.SerializationFailure):
+                raise
+            # The loop has changed since the host's snapshot, so a worker has to tell it.
+            controls.require_thawed(loop)
+            change.read_clock()
+            job = Job(uuid4(), JobKind.TURN, loop._id, NO_ROW)
+            self._runtime.ring(change.connection, job, change.now)
+            return messages.post(change.connection, loop._id, *message)
+        controls.require_thawed(row)
+        controls.require_awaited(change, row)
+        if row.status.has_ended:
+            tracing.begin_run(row)
+        message_id = messages.post(change.connection, loop._id, *message)
+        Sent(loop._id, message_id)(change)
+        join(change)
+        return message_id
+
+    def cancel(self, message: Message) -> bool:
+        self._control(message.loop, partial(controls.withdraw, message_id=message._id))
+        status = messages.status(self._db.session.connection(), message._id)
+        return status in (MessageStatus.PENDING, MessageStatus.CANCELLED)
+
+    def pause(self, loop: Loop) -> None:
+        self._control(loop, controls.pause)
+
+    def resume(self, loop: Loop, budget: Budget | None) -> None:
+        if not isinstance(budget, Budget | None):
+            raise TypeError("budget= takes a Budget, such as Budget(tokens=100_000).")
+        self._control(loop, partial(controls.resume, budget=budget))
+
+    def stop(self, loop: Loop) -> None:
+        self._control(loop, controls.stop)
+
+    def freeze(self, loop: Loop) -> None:
+        self._control(loop, controls.freeze)
+
+    def unfreeze(self, loop: Loop) -> None:
+        self._control(loop, controls.unfreeze)
+
+    def fork(self, loop: Loop, message: Message) -> Loop:
+        change = Change(self._runtime)
+        fork_id = starts.fork(change, _locked(change, loop._id), message)
+        join(change)
+        return change.session.get_one(Loop, fork_id)
+
+    def update_state(self, loop: Loop, values: Json) -> None:
+        values = inputs.json_object(values, "update_state()")
+        self._control(loop, partial(controls.update_state, values=values))
+        if held_for(loop) is not None:
+            set_committed_value(loop, "state", State(loop.state | values))
+
+    def delete(self, loop: Loop) -> None:
+        self._control(loop, controls.delete)
+
+    def approve(self, call: ToolCall, by: object, arguments: Json | None) -> None:
+        edit = filled = None if arguments is None else inputs.arguments(arguments)
+        if edit not in (None, call.arguments) and call.status is CallStatus.AWAITING_APPROVAL:
+            filled = self._checked_edit(call, edit or {})
+        decision = partial(decisions.approve, by=inputs.person(by), edit=edit, filled=filled)
+        self._decide(call, decision)
+
+    def reject(self, call: ToolCall, reason: str, by: object) -> None:
+        reason = storable(str(reason or ""))
+        self._decide(call, partial(decisions.reject, by=inputs.person(by), reason=reason))
+
+    def complete(self, call: ToolCall, result: object, by: object) -> None:
+        self._decide(
+            call, partial(decisions.settle, by=inputs.person(by), result=tool_result(result))
+        )
+
+    def fail(self, call: ToolCall, reason: str, by: object) -> None:
+        result = error_result(str(reason))
+        self._decide(call, partial(decisions.settle, by=inputs.person(by), result=result))
+
+    def retry(self, call: ToolCall, by: object) -> None:
+        self._decide(call, partial(decisions.retry, by=inputs.person(by)))
+
+    def output(self, loop: Loop) -> Any:
+        if loop.status is not LoopStatus.COMPLETED or loop._answer_id is None:
+            return None
+        answer = self._db.session.get_one(Message, loop._answer_id)
+        if loop.agent not in self._runtime.agents:
+            return answer.text
+        output_type = setting(self._runtime.agent_of(loop), "output_type")
+        return output.read(output_type, answer.text, answer._output)
+
+    def wait(self, loop: Loop, timeout: float | None) -> None:
+        waiting.wait(self._runtime, loop, timeout)
+
+    def stream(self, loop: Loop, include: tuple[str, ...]) -> Iterator[Any]:
+        return follow.stream(self._runtime, loop, include)
+
+    def call_tool(self, session: McpSession, name: str, arguments: Json, by: object) -> Json:
+        return self._calls(session, by).call_tool(name, arguments)
+
+    def get_prompt(self, session: McpSession, name: str, arguments: Json, by: object) -> Json:
+        with self._calls(session, by).client() as client:
+            return client.get_prompt(name, arguments)
+
+    def read_resource(self, session: McpSession, uri: str, by: object) -> Json:
+        with self._calls(session, by).client() as client:
+            return client.read_resource(uri)
+
+    def list_offers(self, session: McpSession, by: object) -> tuple[list[Json], list[Json]]:
+        with self._calls(session, by).client() as client:
+            return client.list_prompts(), client.list_resources()
+
+    def refresh_tools(self, session: McpSession) -> None:
+        self._calls(session, None).refresh_tools()
+
+    def _calls(self, session: McpSession, by: object) -> SessionCalls:
+        def changing() -> None:
+            self._control(session.loop, tools_changed)
+
+        return SessionCalls(self._runtime, session, inputs.person(by), changing)
+
+    def _control(self, loop: Loop, control: Callable[[Change, LoopRow], None]) -> None:
+        loop_id = loop._id
+
+        def apply(change: Change) -> None:
+            control(change, _locked(change, loop_id))
+
+        if (held := held_for(loop)) is not None:
+            return held.append(apply)
+        change = Change(self._runtime)
+        apply(change)
+        return join(change)
+
+    def _decide(self, call: ToolCall, decision: Callable[[Change, CallRow], None]) -> None:
+        call_id = call._id
+
+        def control(change: Change, loop: LoopRow) -> None:
+            decision(
+                change, change.open_call(loop, call_id) or calls.read(change.connection, call_id)
+            )
+
+        self._control(call.loop, control)
+
+    def _checked_edit(self, call: ToolCall, arguments: Json) -> Json:
+        """The edit with the tool's defaults. Raises `ValueError` if the tool would refuse it."""
+        agent = self._runtime.agent_of(call.loop)
+        known = sessions.read(self._db.session.connection(), call.loop_id)
+        try:
+            target = find_target(agent, known, call.name)
+        except ToolError as error:
+            raise ValueError(str(error)) from None
+        ctx = LoopContext(agent)
+        if errors := target.server._argument_errors(target.tool, arguments, ctx):
+            raise ValueError(errors)
+        return target.server._with_defaults(target.tool, arguments, ctx)
+
+
+def _locked(change: Change, loop_id: int) -> LoopRow:
+    if loop := change.lock(loop_id):
+        return loop
+    raise InvalidTransition(f"Loop {loop_id} was deleted, or its start was rolled back.")

@@ -1,0 +1,58 @@
+"""`loop.wait()`."""
+
+import time
+from itertools import count
+
+from flask_solidloop.engine.runtime import Runtime
+from flask_solidloop.engine.state.held_controls import held_for
+from flask_solidloop.errors import InvalidTransition
+from flask_solidloop.store.host_session import has_written
+from flask_solidloop.store.models import Loop
+from flask_solidloop.store.queries import loops
+from flask_solidloop.store.states import is_at_rest
+from flask_solidloop.store.transactions import is_transient
+
+LONGEST_PAUSE = 0.25
+
+
+def end_transaction(runtime: Runtime, loop: Loop, verb: str) -> None:
+    """Before the caller blocks on a loop, which would be for good if it held the loop up."""
+    session = runtime.db.session()
+    if held_for(loop) is not None:
+        raise InvalidTransition(f"Loop {loop._id} cannot {verb}() for itself, or for its family.")
+    if has_written(session):
+        raise InvalidTransition(
+            "The transaction has changes that no worker can see. Call db.session.commit() "
+            f"before {verb}()."
+        )
+    session.rollback()
+
+
+def wait(runtime: Runtime, loop: Loop, timeout: float | None) -> None:
+    session, loop_id = runtime.db.session(), loop._id
+    end_transaction(runtime, loop, "wait")
+    started = time.monotonic()
+    for attempt in count():
+        if _is_at_rest(runtime, loop_id):
+            return session.expire_all()
+        left = float("inf") if timeout is None else started + timeout - time.monotonic()
+        if left <= 0:
+            raise TimeoutError(
+                f"Loop {loop_id} is still at work after {timeout} s. Is `flask solidloop worker` "
+                "running?"
+            )
+        time.sleep(min(0.01 * (1 + attempt), LONGEST_PAUSE, left))
+    return None
+
+
+def _is_at_rest(runtime: Runtime, loop_id: int) -> bool:
+    try:
+        with runtime.engine.connect() as connection:
+            standing = loops.standing(connection, loop_id)
+    except Exception as error:
+        if is_transient(error):
+            return False
+        raise
+    if standing is None:
+        raise InvalidTransition(f"Loop {loop_id} was deleted, or its start was rolled back.")
+    return is_at_rest(*standing)

@@ -1,0 +1,1 @@
+"""Work that a worker does on a timer: its heartbeat, the reaper, and retention."""

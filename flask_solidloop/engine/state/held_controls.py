@@ -1,0 +1,56 @@
+"""Holds back the controls that a step's own tool, hook or middleware calls, until its commit.
+
+Applied at once, `ctx.loop.stop()` would lock the loop for as long as the tool runs, and cancel the
+very call that is about to return.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from types import MappingProxyType
+
+from flask_solidloop.engine.state.change import Change, Control
+from flask_solidloop.engine.state.transitions import note_pending
+from flask_solidloop.store.models import Loop
+from flask_solidloop.store.queries import messages
+from flask_solidloop.store.queries.loops import LoopRow
+
+_held: ContextVar[Mapping[int, list[Control]]] = ContextVar("held", default=MappingProxyType({}))
+
+
+@dataclass(frozen=True)
+class Sent:
+    """The control for a message, whose row is written at once. It holds even if the step fails,
+    since the step's code may have committed that row."""
+
+    loop_id: int
+    message_id: int
+
+    def __call__(self, change: Change) -> None:
+        if loop := change.lock(self.loop_id):
+            note_pending(change, loop)
+
+    def take_back(self, change: Change) -> None:
+        messages.withdraw(change.connection, self.loop_id, self.message_id)
+
+
+@contextmanager
+def holding_controls(loop: LoopRow, controls: list[Control]) -> Iterator[None]:
+    """Inside, `controls` collects those on any loop of this one's family."""
+    token = _held.set({**_held.get(), loop.root_id: controls})
+    try:
+        yield
+    finally:
+        _held.reset(token)
+
+
+def held_for(loop: Loop) -> list[Control] | None:
+    """That list, if the caller is inside a step of this loop's family."""
+    held = _held.get()
+    return held.get((loop._ancestors or [loop.id])[0]) if held else None
+
+
+def held_for_any(root_ids: Iterable[int]) -> list[Control] | None:
+    held = _held.get()
+    return next((held[root_id] for root_id in root_ids if root_id in held), None)

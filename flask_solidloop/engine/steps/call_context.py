@@ -1,0 +1,78 @@
+"""The `CallContext` that a loop gives to its servers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from flask_solidloop.engine.runtime import AnyAgent
+from flask_solidloop.engine.runtime.agent_settings import setting
+from flask_solidloop.limits import check_amount, in_seconds
+from flask_solidloop.mcp.context import CallContext
+from flask_solidloop.mcp.server_errors import McpFault
+from flask_solidloop.store.models import ToolCall
+from flask_solidloop.store.transactions import is_transient
+
+if TYPE_CHECKING:
+    from flask_solidloop.engine.steps.tool.step import ToolStep
+
+
+class Deferral(BaseException):
+    """It is no `Exception`, so that a tool's own `except` lets it through."""
+
+    def __init__(self, timeout: float | None) -> None:
+        self.timeout = timeout
+
+
+class LoopContext(CallContext):
+    """For requests that are not a model's call: listings, and those of the host's code."""
+
+    _in_loop = True
+
+    def __init__(self, agent: AnyAgent, **identity: Any) -> None:
+        super().__init__(principal=setting(agent, "mcp_principal"), **identity)
+        self._agent = agent
+
+    @property
+    def agent(self) -> Any:
+        return self._agent
+
+    @property
+    def loop(self) -> Any:
+        return self._agent.loop
+
+    @contextmanager
+    def raising_outages(self) -> Iterator[None]:
+        """A toolset answers a database fault as any other error, but this kind may pass."""
+        try:
+            yield
+        except McpFault:
+            if self._failure and is_transient(self._failure):
+                raise self._failure from self._failure.__cause__
+            raise
+
+
+class ToolContext(LoopContext):
+    def __init__(self, step: ToolStep) -> None:
+        call = step.row
+        super().__init__(
+            step.agent,
+            idempotency_key=str(call.idempotency_key),
+            attempt=call.attempts - bool(call.settlement),
+        )
+        self._step = step
+
+    @property
+    def tool_call(self) -> Any:
+        return self._step.session.get_one(ToolCall, self._step.row.id)
+
+    @property
+    def cancelled(self) -> bool:
+        return self._step.cancelled
+
+    def defer(self, timeout: float | timedelta | None = None) -> NoReturn:
+        seconds = in_seconds(timeout)
+        check_amount("The timeout of defer()", seconds, optional=True)
+        raise Deferral(seconds)

@@ -1,0 +1,1 @@
+"""A tool call: one attempt at it, and what follows from its result."""

@@ -1,0 +1,31 @@
+"""Finds the server and the tool behind the name that a model called."""
+
+from dataclasses import dataclass
+
+from flask_solidloop.engine.runtime import AnyAgent
+from flask_solidloop.engine.runtime.agent_settings import servers_of
+from flask_solidloop.errors import ToolError
+from flask_solidloop.mcp.offers import OfferedTool
+from flask_solidloop.mcp.servers import McpServer
+from flask_solidloop.store.queries.sessions import SessionRow
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    session: SessionRow
+    server: McpServer
+    tool: OfferedTool
+
+
+def find_target(agent: AnyAgent, sessions: list[SessionRow], name: str) -> Target:
+    servers = servers_of(agent)
+    names = []
+    for session in sessions:
+        # The agent may have lost a server, or a tool of it, since the model was told of them.
+        server = servers.get(session.name)
+        for tool in session.tools:
+            if server and server._allows(tool):
+                if tool.name == name:
+                    return Target(session, server, tool)
+                names.append(tool.name)
+    raise ToolError(f"There is no tool {name!r:.100}. The tools are: {', '.join(names) or 'none'}.")

@@ -1,0 +1,98 @@
+"""The outcome of an attempt at a tool call, and the one function that applies it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from flask_solidloop.agent import Delegation
+from flask_solidloop.content import Content
+from flask_solidloop.engine.state import call_transitions, starts, transitions
+from flask_solidloop.engine.state.change import Change
+from flask_solidloop.mcp.results import content_blocks
+from flask_solidloop.store.queries.calls import CallRow
+from flask_solidloop.store.states import CallStatus, Reason
+
+
+@dataclass(frozen=True, slots=True)
+class ToolOutcome:
+    """What becomes of the call and of its loop. The fields are independent of each other."""
+
+    status: CallStatus
+    """`PENDING` means that it runs again, or if there is a `settlement`, that this closes it."""
+    result: Content = ""
+    """What the model is told, if the status closes the call."""
+    settlement: dict[str, Any] | None = None
+    """An MCP result that has yet to pass the tool middleware."""
+    error: str | None = None
+    """For people: a traceback, or why the call waits."""
+
+    was_attempt: bool = True
+    """False if the tool was not called, so that the claim does not count as an attempt."""
+    is_failure: bool = False
+    """Counts towards the limit of retries."""
+    in_doubt: bool | None = None
+    """Whether the call's effect is unknown. `None` leaves that as it was."""
+    lost_writes: bool = False
+    """The tool may have had database writes, and they were rolled back."""
+
+    delay: float = 0
+    """Seconds before a pending call runs."""
+    timeout: float | None = None
+    """Seconds that a deferred call may wait."""
+    asks_person: bool | None = None
+    """Whether a person or the model is told when that time is up."""
+    arguments: str | None = None
+    """The JSON that a person is asked to approve."""
+    delegation: Delegation | None = None
+
+    pause: str | None = None
+    """Why a middleware pauses the loop."""
+    halt: Reason | None = None
+    """Why the loop fails. `error` has the details, and `resume` takes the call up again."""
+
+
+def apply(outcome: ToolOutcome, change: Change, call: CallRow) -> None:
+    loop = change.loops[call.loop_id]
+    call.attempts -= not outcome.was_attempt
+    call.failures += outcome.is_failure
+    call.lost_writes = outcome.lost_writes
+    if outcome.in_doubt is not None:
+        call.in_doubt = outcome.in_doubt
+    if outcome.error:
+        call.error = transitions.error_text(outcome.error)
+
+    if not _is_superseded(outcome) or not call_transitions.use_outside_result(change, call):
+        _move(outcome, change, call)
+
+    if outcome.halt:
+        transitions.fail(change, loop, outcome.halt, outcome.error or "")
+    elif outcome.pause and loop.status.is_live:
+        transitions.pause(change, loop, Reason.MIDDLEWARE, outcome.pause)
+
+
+def _is_superseded(outcome: ToolOutcome) -> bool:
+    """Whether a result from outside is better than this outcome, which has none of the tool's."""
+    waits = outcome.status in (CallStatus.DEFERRED, CallStatus.INTERRUPTED)
+    return waits or bool(outcome.in_doubt and outcome.settlement and outcome.settlement["isError"])
+
+
+def _move(outcome: ToolOutcome, change: Change, call: CallRow) -> None:
+    if outcome.settlement:
+        result = outcome.settlement
+        if call.outside_result and outcome.lost_writes:
+            note = content_blocks("This result has come for it from outside:")
+            result = result | {"content": result["content"] + note + call.outside_result["content"]}
+        call_transitions.settle(change, call, result, after=outcome.delay)
+    elif not outcome.status.is_open:
+        call_transitions.close(change, call, outcome.status, outcome.result)
+    elif outcome.status is CallStatus.PENDING:
+        call_transitions.put_back(change, call, after=outcome.delay)
+    else:
+        if outcome.status is CallStatus.AWAITING_APPROVAL:
+            call.approved, call.decided_by, call.decided_at = False, None, None
+            call.filled_arguments = outcome.arguments or call.filled_arguments
+        if task := outcome.delegation:
+            parent = change.loops[call.loop_id]
+            call.child_id = starts.start_child(change, parent, task.agent, task.task).id
+        call_transitions.park(change, call, outcome.status)
+        call.expires_at = None if outcome.timeout is None else change.after(outcome.timeout)
+        call.asks_person = outcome.asks_person

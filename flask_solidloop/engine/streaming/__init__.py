@@ -1,0 +1,1 @@
+"""Carries live text and changes from workers to the viewers of a loop."""

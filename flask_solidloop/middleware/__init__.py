@@ -1,0 +1,1 @@
+"""What the host's middleware works with: a `Stack` of layers, a `Turn` and a `ToolRun`."""

@@ -1,0 +1,34 @@
+"""Keeps the hooks that are owed a run after a commit. Their loop's lock guards them."""
+
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from flask_solidloop.store.models import Callback
+from flask_solidloop.store.models.base import table_of
+from flask_solidloop.store.queries.compiled import Compiled
+from flask_solidloop.store.queries.rows import WorkRow
+
+table = table_of(Callback)
+
+
+@dataclass(eq=False)
+class CallbackRow(WorkRow):
+    table = table
+
+    loop_id: int
+    hook: str
+    tool_call_id: int | None
+    attempts: int
+    error: str | None
+
+
+_READ = Compiled(sa.select(*CallbackRow.columns()).where(table.c.id == sa.bindparam("id")))
+
+
+def read(connection: sa.Connection, callback_id: int) -> CallbackRow | None:
+    return next((CallbackRow(*row) for row in _READ.run(connection, {"id": callback_id})), None)
+
+
+def delete(connection: sa.Connection, callback_id: int) -> None:
+    connection.execute(table.delete().filter_by(id=callback_id))

@@ -1,0 +1,100 @@
+"""What the doctor asks of the database."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, cast
+from uuid import uuid4
+
+import psycopg
+import sqlalchemy as sa
+
+from flask_solidloop.store.models import last_reap
+from flask_solidloop.store.models.base import NOW
+from flask_solidloop.store.queries import leases, loops, queue
+from flask_solidloop.store.states import LoopStatus
+
+OLDEST_VERSION = 15
+
+_SERVER = """
+    SELECT current_setting('server_version_num')::int / 10000 AS version,
+           current_database() AS name,
+           current_setting('server_encoding') AS encoding,
+           current_setting('transaction_read_only')::bool AS is_read_only,
+           current_setting('max_connections')::int
+               - current_setting('superuser_reserved_connections')::int AS slots,
+           (SELECT sum(numbackends) FROM pg_stat_database) AS in_use"""
+
+
+def server(connection: sa.Connection) -> Any:
+    return connection.exec_driver_sql(_SERVER).one()
+
+
+def has_queue(connection: sa.Connection) -> bool:
+    return sa.inspect(connection).has_table(queue.table.name, queue.table.schema)
+
+
+def is_behind_a_pooler(connection: sa.Connection) -> bool:
+    """A pooler greets its clients with a process id of its own making."""
+    pid: int = connection.execute(sa.func.pg_backend_pid()).scalar_one()
+    return pid != _driver(connection).info.backend_pid
+
+
+def prepares_statements(connection: sa.Connection) -> bool:
+    return _driver(connection).prepare_threshold is not None
+
+
+def keeps_statements_apart(ours: sa.Connection, other: sa.Connection) -> bool:
+    """Whether a prepared statement stays with its client, and only with it. Both autocommit."""
+    name, line = f"solidloop_{uuid4().hex}", _driver(ours).pgconn
+    line.prepare(name.encode(), b"SELECT")
+    has_stayed = line.exec_prepared(name.encode(), None).status == psycopg.pq.ExecStatus.TUPLES_OK
+    with _driver(other).transaction():
+        seen = f"SELECT count(*) FROM pg_prepared_statements WHERE name = '{name}'"
+        if has_strayed := other.exec_driver_sql(seen).scalar():
+            other.exec_driver_sql(f"DEALLOCATE {name}")
+    return has_stayed and not has_strayed
+
+
+def is_heard(listener: sa.Connection, speaker: sa.Connection, seconds: float) -> bool:
+    """Both autocommit."""
+    channel = f"solidloop_{uuid4().hex}"
+    listener.exec_driver_sql(f"LISTEN {channel}")
+    speaker.exec_driver_sql(f"NOTIFY {channel}")
+    notices = list(_driver(listener).notifies(timeout=seconds, stop_after=1))
+    listener.exec_driver_sql(f"UNLISTEN {channel}")
+    return bool(notices)
+
+
+def workers(connection: sa.Connection) -> Sequence[Any]:
+    """The live ones that take jobs from a queue, which `flask solidloop run` does not."""
+    worker = leases.table.c
+    about = sa.select(worker.queues, worker.threads, _age(worker.started_at).label("age"))
+    serving = about.where(leases.IS_ALIVE, sa.func.cardinality(worker.queues) > 0)
+    return connection.execute(serving).all()
+
+
+def seconds_since_reap(connection: sa.Connection) -> float | None:
+    age = connection.scalar(sa.select(_age(last_reap.c.ran_at)))
+    return None if age is None else float(age)
+
+
+def backlog(connection: sa.Connection, which: queue.Queue) -> tuple[int, float]:
+    """How many jobs are due, and for how many seconds the oldest has been."""
+    job, due = queue.table.c, queue.is_due(frozenset([which]))
+    totals = sa.select(sa.func.count(), _age(sa.func.min(job.available_at))).where(due)
+    count, wait = connection.execute(totals).one()
+    return count, float(wait or 0)
+
+
+def live_loops_of_others(connection: sa.Connection, agents: Collection[str]) -> Sequence[Any]:
+    """The name of each agent that is not among these, and how many live loops it has."""
+    loop, live = loops.table.c, [status for status in LoopStatus if status.is_live]
+    counts = sa.select(loop.agent, sa.func.count()).group_by(loop.agent).order_by(loop.agent)
+    return connection.execute(counts.where(loop.status.in_(live), loop.agent.not_in(agents))).all()
+
+
+def _age(moment: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+    return sa.extract("epoch", NOW - moment)
+
+
+def _driver(connection: sa.Connection) -> "psycopg.Connection[Any]":
+    return cast("psycopg.Connection[Any]", connection.connection.dbapi_connection)

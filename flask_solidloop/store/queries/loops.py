@@ -1,0 +1,226 @@
+"""Creates, locks and removes loops."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import psycopg
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from flask_solidloop.store.models import Loop
+from flask_solidloop.store.models.base import JSONB, NOW, table_of
+from flask_solidloop.store.queries.compiled import Compiled, update_row
+from flask_solidloop.store.queries.rows import WorkRow
+from flask_solidloop.store.states import LoopStatus, Reason, WaitingFor
+
+table = table_of(Loop)
+
+
+@dataclass(eq=False)
+class LoopRow(WorkRow):
+    """Its claim is that of a model turn."""
+
+    table = table
+
+    agent: str
+    subject_type: str | None
+    subject_id: str | None
+    subject_gone: bool
+    """Its subject was deleted. A row that has the same key now is another one."""
+    ancestors: list[int]
+    """The root first, the parent last."""
+    trace_parent: str | None
+    revision: int
+    """Grows with every change to the loop, its messages or its calls."""
+    updated_at: datetime
+
+    status: LoopStatus
+    waiting_for: WaitingFor | None
+    reason: Reason | None
+    error: str | None
+    frozen: bool
+    finished_at: datetime | None
+
+    # What decides the next step. It is kept here so that the lock alone reads all of it.
+    needs_turn: bool
+    """The history ends in something that the model has not answered."""
+    open_calls: int
+    message_due_at: datetime | None
+    """When the first pending message may be delivered."""
+    not_before: datetime | None
+    """The end of a back-off."""
+    unknown_since: datetime | None
+    """When a worker first found that it does not know the agent."""
+
+    has_unknown_outcomes: bool
+    """Of a root: its family may have closed calls that are `in_doubt`."""
+
+    next_position: int
+    draft_id: int | None
+    """The hidden message that the claimed turn is writing."""
+    answer_id: int | None
+    checkpoint_id: int | None
+    history_from: int
+    """The first position that the checkpoint does not stand for."""
+    briefed_at: datetime | None
+    """When the system prompt, the sessions or the tools last changed. `None`: read them again."""
+    last_request_id: int | None
+    quirks: list[str]
+
+    recent_steps: int
+    """Since the last user message or resume."""
+    failures: int
+    """Transient faults of the turn at hand."""
+    reclaims: int
+    misfits: int
+    """Answers in a row that did not fit the output type."""
+
+    steps: int
+    model_seconds: float
+    tool_seconds: float
+    tokens_prompt: int
+    tokens_completion: int
+    tokens_cached: int
+    tokens_cache_write: int
+    cost: Decimal | None
+    unpriced: bool
+    """Some turn had no known cost, so the sum has none."""
+
+    # What a budget is held against: this loop and its descendants.
+    spent_tokens: int
+    spent_cost: Decimal
+    spent_seconds: float
+    budget: dict[str, Any] | None
+    """The parts that `resume` has set, in place of the agent's."""
+
+    @property
+    def root_id(self) -> int:
+        return self.ancestors[0] if self.ancestors else self.id
+
+
+def _locking(which: sa.ColumnElement[bool], *, skip_locked: bool = False) -> Compiled:
+    # Ancestors have the smaller ids, so the root is locked first, and its lock guards the family.
+    # NO KEY, because the host's foreign keys to a loop take KEY SHARE locks.
+    rows = sa.select(*LoopRow.columns()).where(which).order_by(table.c.id)
+    locked = rows.with_for_update(key_share=True, skip_locked=skip_locked).subquery()
+    return Compiled(sa.select(locked, NOW))  # Outside, so that the clock is read after any wait.
+
+
+_own = table.alias("own")
+_lineage = sa.select(sa.func.array_append(_own.c.ancestors, _own.c.id))
+_lineage = _lineage.where(_own.c.id == sa.bindparam("id"))
+_IN_LINEAGE = table.c.id == sa.any_(sa.cast(_lineage.scalar_subquery(), table.c.ancestors.type))
+_LOCK = _locking(_IN_LINEAGE)
+_TRY_LOCK = _locking(_IN_LINEAGE, skip_locked=True)
+_LOCK_THESE = _locking(table.c.id == sa.any_(sa.bindparam("ids", type_=table.c.ancestors.type)))
+_CREATE = Compiled(insert(table).on_conflict_do_nothing().returning(*LoopRow.columns(), NOW))
+_CLOCK = Compiled(sa.select(NOW))
+_THIS = table.c.id == sa.bindparam("loop_id")
+_STANDING = Compiled(sa.select(table.c.status, table.c.waiting_for).where(_THIS))
+_HAS_SUBJECT_GONE = """
+    SELECT true FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
+    JOIN pg_namespace ON pg_namespace.oid = relnamespace
+    WHERE (nspname, relname, attname) = ('solid_loop', 'loops', 'subject_gone')"""
+
+Locked = list[tuple[LoopRow, datetime]]
+
+
+def lock_lineage(connection: sa.Connection, loop_id: int, *, skip_locked: bool) -> Locked:
+    try:
+        return _read((_TRY_LOCK if skip_locked else _LOCK).run(connection, {"id": loop_id}))
+    except sa.exc.OperationalError as error:
+        if isinstance(error.orig, psycopg.errors.SerializationFailure):
+            error.add_detail(
+                f"Loop {loop_id} has changed since this transaction took its snapshot. Roll back "
+                "and try again, or change loops under READ COMMITTED."
+            )
+        if not isinstance(error.orig, psycopg.errors.QueryCanceled):
+            raise
+        raise sa.exc.TimeoutError(
+            f"Another transaction kept loop {loop_id} locked past statement_timeout. Commit soon "
+            "after a call that changes a loop."
+        ) from None
+
+
+def lock_descendants(connection: sa.Connection, ids: list[int]) -> Locked:
+    """Their root must be locked already."""
+    return _read(_LOCK_THESE.run(connection, {"ids": ids}))
+
+
+def descendants(loop_id: int) -> sa.CTE:
+    """The `id` and `status` of a loop's children, and of theirs."""
+    members = sa.select(table.c.id, table.c.status)
+    below = members.where(table.c.parent_id == loop_id).cte(recursive=True)
+    return below.union_all(members.where(table.c.parent_id == below.c.id))
+
+
+def unsettled_descendants(connection: sa.Connection, loop_id: int) -> list[int]:
+    """Those that are neither completed nor stopped."""
+    below = descendants(loop_id)
+    unsettled = below.c.status.not_in([LoopStatus.COMPLETED, LoopStatus.STOPPED])
+    return list(connection.scalars(sa.select(below.c.id).where(unsettled)))
+
+
+def is_about(rows: sa.Table, subjects: Sequence[tuple[str, str]]) -> sa.ColumnElement[bool]:
+    """Whether a row of that table has one of these subjects, of which there may be many."""
+    columns = (sa.literal(list(each), sa.ARRAY(sa.Text)) for each in zip(*subjects, strict=True))
+    given = sa.func.unnest(*columns).table_valued("type", "id").render_derived()
+    return sa.tuple_(rows.c.subject_type, rows.c.subject_id).in_(sa.select(given))
+
+
+def can_mark_subjects_gone(connection: sa.Connection) -> bool:
+    """False while the host writes to a database that has not been upgraded yet."""
+    return bool(connection.exec_driver_sql(_HAS_SUBJECT_GONE).scalar())
+
+
+def mark_subjects_gone(connection: sa.Connection, subjects: Sequence[tuple[str, str]]) -> None:
+    """Their keys are freed too, or `start(key=)` would find them for the next row."""
+    about = sa.select(table.c.id).where(is_about(table, subjects), ~table.c.subject_gone)
+    locked = about.order_by(table.c.id).with_for_update().correlate(None)
+    gone = table.update().values(subject_gone=True, key=None, revision=table.c.revision + 1)
+    connection.execute(gone.where(table.c.id.in_(locked)))
+
+
+def create(connection: sa.Connection, **values: Any) -> Locked:
+    """Creates none if the key is taken."""
+    return _read(_CREATE.run(connection, values))
+
+
+def clock(connection: sa.Connection) -> datetime:
+    now: datetime = _CLOCK.first_value(connection, {})
+    return now
+
+
+def find_by_key(connection: sa.Connection, **values: str | None) -> int:
+    return int(connection.execute(sa.select(table.c.id).filter_by(**values)).scalar_one())
+
+
+def merge_state(connection: sa.Connection, loop_id: int, values: dict[str, Any]) -> None:
+    merged = table.c.state.op("||")(sa.literal(values, JSONB))
+    connection.execute(table.update().where(table.c.id == loop_id).values(state=merged))
+
+
+def system_prompt(connection: sa.Connection, loop_id: int) -> str | None:
+    prompt: str | None = connection.scalar(sa.select(table.c.system_prompt).filter_by(id=loop_id))
+    return prompt
+
+
+def set_system_prompt(connection: sa.Connection, loop_id: int, prompt: str | None) -> None:
+    update_row(connection, table, loop_id, {"system_prompt": prompt})
+
+
+def standing(connection: sa.Connection, loop_id: int) -> Any:
+    """Its `status` and `waiting_for`, without a lock. `None` if it is gone."""
+    return next(iter(_STANDING.run(connection, {"loop_id": loop_id})), None)
+
+
+def delete(connection: sa.Connection, loop_id: int) -> None:
+    """Foreign keys take its children and all their rows along."""
+    connection.execute(table.delete().where(table.c.id == loop_id))
+
+
+def _read(result: Iterable[Sequence[Any]]) -> Locked:
+    return [(LoopRow(*row[:-1]), row[-1]) for row in result]

@@ -1,0 +1,107 @@
+"""Writes messages. Their loop's lock guards them."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
+
+from flask_solidloop.content import Content, storable, text_of
+from flask_solidloop.store.models import Message, attachments
+from flask_solidloop.store.models.base import NOW, interval, table_of
+from flask_solidloop.store.queries.compiled import Compiled, insert_row, update_row
+from flask_solidloop.store.states import MessageStatus, Role
+from flask_solidloop.store.verb_protocol import When
+
+table = table_of(Message)
+
+_IS_PENDING = (table.c.loop_id == sa.bindparam("loop")) & table.c.due_at.is_not(None)
+_DUE = Compiled(
+    sa.select(table.c.id, table.c.due_at).where(_IS_PENDING).order_by(table.c.due_at, table.c.id)
+)
+_WITHDRAW = (
+    table.update().where(_IS_PENDING).values(status=MessageStatus.CANCELLED, due_at=sa.null())
+)
+
+
+def content_columns(connection: sa.Connection, loop_id: int, content: Content) -> dict[str, Any]:
+    parts = attachments.save(connection, loop_id, content)
+    return {"text": storable(text_of(content)), "parts": parts}
+
+
+def append(
+    connection: sa.Connection,
+    loop_id: int,
+    position: int,
+    role: Role,
+    content: Content,
+    **columns: Any,
+) -> int:
+    """Adds a message to the history."""
+    row = {
+        "loop_id": loop_id,
+        "position": position,
+        "role": role,
+        "status": MessageStatus.COMPLETED,
+    }
+    row |= content_columns(connection, loop_id, content) | columns
+    return insert_row(connection, table, row)
+
+
+def post(
+    connection: sa.Connection, loop_id: int, content: Content, key: str | None, at: When
+) -> int:
+    """Adds a pending user message, unless one that was not withdrawn has this key already."""
+    if key is not None:
+        has_key = table.update().filter_by(loop_id=loop_id, key=key)
+        connection.execute(has_key.filter_by(status=MessageStatus.CANCELLED).values(key=None))
+        if earlier := _find_by_key(connection, loop_id, key):
+            return int(earlier)
+    due_at = sa.func.greatest(NOW, NOW + interval(at) if isinstance(at, timedelta) else at)
+    row = {"loop_id": loop_id, "role": Role.USER, "status": MessageStatus.PENDING, "hidden": True}
+    row |= content_columns(connection, loop_id, content) | {"key": key, "due_at": due_at}
+    created = insert(table).values(row).on_conflict_do_nothing().returning(table.c.id)
+    return int(connection.scalar(created) or _find_by_key(connection, loop_id, key))
+
+
+def open_draft(connection: sa.Connection, loop_id: int, position: int) -> int:
+    """Adds the hidden message that a turn writes. Only the turn's commit reveals it."""
+    row = {"loop_id": loop_id, "position": position, "role": Role.ASSISTANT}
+    row |= {"status": MessageStatus.STREAMING, "hidden": True}
+    return insert_row(connection, table, row)
+
+
+def update(connection: sa.Connection, message_id: int, **values: Any) -> None:
+    update_row(connection, table, message_id, values)
+
+
+def discard(connection: sa.Connection, message_id: int) -> None:
+    connection.execute(table.delete().where(table.c.id == message_id))
+
+
+def pending(connection: sa.Connection, loop_id: int) -> list[tuple[int, datetime]]:
+    """The id and the due time of each, in the order of delivery."""
+    return _DUE.run(connection, {"loop": loop_id})
+
+
+def deliver(connection: sa.Connection, message_id: int, position: int) -> None:
+    shown = {"status": MessageStatus.COMPLETED, "hidden": False, "due_at": None}
+    update(connection, message_id, position=position, **shown)
+
+
+def withdraw(connection: sa.Connection, loop_id: int, message_id: int | None = None) -> None:
+    """Cancels this pending message, or all of them."""
+    which = _WITHDRAW if message_id is None else _WITHDRAW.where(table.c.id == message_id)
+    connection.execute(which, {"loop": loop_id})
+
+
+def status(connection: sa.Connection, message_id: int) -> Any:
+    return connection.scalar(sa.select(table.c.status).where(table.c.id == message_id))
+
+
+def text(connection: sa.Connection, message_id: int | None) -> str:
+    return connection.scalar(sa.select(table.c.text).where(table.c.id == message_id)) or ""
+
+
+def _find_by_key(connection: sa.Connection, loop_id: int, key: str | None) -> Any:
+    return connection.scalar(sa.select(table.c.id).filter_by(loop_id=loop_id, key=key))

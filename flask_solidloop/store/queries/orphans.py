@@ -1,0 +1,122 @@
+"""Finds what the reaper repairs. Each is looked for without a lock, then checked again under it."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import StrEnum
+from functools import cache
+from typing import Any
+
+import sqlalchemy as sa
+
+from flask_solidloop.store.models.base import NOW
+from flask_solidloop.store.queries import callbacks, calls, leases, loops, messages, queue
+from flask_solidloop.store.states import CallStatus, LoopStatus, MessageStatus
+
+MAX_AT_ONCE = 1000
+
+
+class Kind(StrEnum):
+    EXPIRED_TURN = "expired turn"
+    EXPIRED_TOOL = "expired tool call"
+    EXPIRED_HOOK = "expired hook"
+    LOST_TURN_JOB = "lost job of a turn"
+    LOST_TOOL_JOB = "lost job of a tool call"
+    LOST_HOOK_JOB = "lost job of a hook"
+    STALLED_LOOP = "loop with nothing under way"
+    UNNOTICED_MESSAGE = "message that its loop has not noticed"
+    LEFTOVER_DRAFT = "leftover streaming message"
+
+
+@dataclass(frozen=True)
+class Orphan:
+    kind: Kind
+    loop_id: int
+    row_id: int
+
+    def __str__(self) -> str:
+        return f"loop {self.loop_id}: {self.kind}"
+
+
+def find(connection: sa.Connection, lease: float, requeue_after: float) -> list[Orphan]:
+    found = connection.execute(_everything(lease, requeue_after))
+    return [Orphan(Kind(row.kind), row.loop_id, row.row_id) for row in found]
+
+
+def remains(connection: sa.Connection, damage: Orphan, lease: float, requeue_after: float) -> bool:
+    search = _searches(lease, requeue_after)[damage.kind]
+    this_row = search.where(search.selected_columns.row_id == damage.row_id)
+    return connection.execute(this_row).first() is not None
+
+
+@cache
+def _everything(lease: float, requeue_after: float) -> sa.CompoundSelect[Any]:
+    searches = _searches(lease, requeue_after).values()
+    return sa.union_all(*(search.limit(MAX_AT_ONCE) for search in searches))
+
+
+@cache
+def _searches(lease_seconds: float, requeue_seconds: float) -> dict[Kind, sa.Select[Any]]:
+    lease, requeue_after = timedelta(seconds=lease_seconds), timedelta(seconds=requeue_seconds)
+    loop, call, message, job = loops.table.c, calls.table.c, messages.table.c, queue.table.c
+
+    def expired(work: sa.Table) -> sa.ColumnElement[bool]:
+        renewed = sa.select(sa.func.unnest(leases.table.c.held)).where(leases.IS_ALIVE)
+        # While the database was down nobody could renew, so workers get one lease to come back.
+        restart = sa.func.pg_postmaster_start_time()
+        settled = (restart + lease < NOW) | ~sa.exists().where(leases.table.c.seen_at < restart)
+        return (work.c.lease_until < NOW) & work.c.claim.not_in(renewed) & settled
+
+    def lost(work: sa.Table) -> sa.ColumnElement[bool]:
+        # A job that is still queued is only late, so a backlog is never rung for again. One that a
+        # worker took is lost if no claim has followed within a lease.
+        its_job = sa.exists().where(job.message_id == work.c.job_id)
+        coming = its_job.where(queue.IS_QUEUED | (job.mtime > NOW - lease))
+        now = sa.select(NOW).scalar_subquery()  # Read once, so that the index on due_at serves.
+        return (work.c.due_at < now - min(lease, requeue_after)) & sa.and_(
+            ~coming, its_job | (work.c.due_at < now - requeue_after)
+        )
+
+    def inline(state: StrEnum) -> sa.ColumnElement[str]:
+        return sa.literal_column(f"'{state}'")  # A partial index needs a constant.
+
+    under_way = sa.exists().where(
+        call.loop_id == loop.id,
+        call.finished_at.is_(None),
+        call.claim.is_not(None) | ((call.status == CallStatus.PENDING) & call.due_at.is_not(None)),
+    )
+    busy = loop.status.in_([inline(LoopStatus.QUEUED), inline(LoopStatus.RUNNING)])
+    stalled = busy & loop.claim.is_(None) & loop.due_at.is_(None) & ~under_way
+    orphaned = ~sa.exists().where(loop.id == message.loop_id, loop.draft_id == message.id)
+    # `message_due_at` leaves out what a failed loop had before it failed.
+    unaware = sa.exists().where(
+        loop.id == message.loop_id,
+        loop.message_due_at.is_(None) | (loop.message_due_at > message.due_at),
+        (loop.status != LoopStatus.FAILED) | (loop.finished_at < message.due_at),
+        ~busy,  # A running step tells the loop of its own messages when it commits.
+    )
+    is_overdue = message.due_at < sa.select(NOW).scalar_subquery() - lease
+    where = {
+        Kind.EXPIRED_TURN: (loops.table, busy & expired(loops.table)),
+        Kind.EXPIRED_TOOL: (
+            calls.table,
+            (call.status == inline(CallStatus.RUNNING)) & expired(calls.table),
+        ),
+        Kind.EXPIRED_HOOK: (callbacks.table, expired(callbacks.table)),
+        Kind.LOST_TURN_JOB: (loops.table, lost(loops.table)),
+        Kind.LOST_TOOL_JOB: (calls.table, lost(calls.table)),
+        Kind.LOST_HOOK_JOB: (callbacks.table, lost(callbacks.table)),
+        Kind.STALLED_LOOP: (loops.table, stalled),
+        Kind.UNNOTICED_MESSAGE: (messages.table, is_overdue & unaware),
+        Kind.LEFTOVER_DRAFT: (
+            messages.table,
+            (message.status == inline(MessageStatus.STREAMING)) & orphaned,
+        ),
+    }
+    return {
+        kind: sa.select(
+            inline(kind).label("kind"),
+            table.c.get("loop_id", table.c.id).label("loop_id"),
+            table.c.id.label("row_id"),
+        ).where(condition)
+        for kind, (table, condition) in where.items()
+    }
