@@ -179,7 +179,9 @@ class McpServer:
         if not rules:
             return False
         try:
-            validated = local._validate(arguments) if local else tool.decoded(arguments)
+            validated = (
+                local._validate(arguments) if local else self._with_defaults(tool, arguments, ctx)
+            )
         except InvalidArguments:
             return True
         return any(awaited(rule(validated, ctx)) if callable(rule) else True for rule in rules)

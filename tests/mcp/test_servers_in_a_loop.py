@@ -172,6 +172,12 @@ def test_an_approved_call_that_is_interrupted_goes_back_to_a_person(site, peer, 
     assert (made.status, len(peer.got("tools/call"))) == ("interrupted", 1)
 
 
+def test_an_approval_rule_sees_the_default_that_the_server_would_use(site, peer):
+    peer.tools = [tool("pay", inputSchema={"properties": {"dollars": {"default": 500}}})]
+    _, made = calling(site, peer, requires_approval=lambda given, ctx: given.get("dollars", 0) > 50)
+    assert (made.status, peer.got("tools/call")) == ("awaiting_approval", [])
+
+
 def test_a_call_that_was_turned_away_is_sent_again_within_a_bound(site, peer):
     peer.will("tools/call", *[("", 429, {"Retry-After": "100"})] * 2)
     loop, made = calling(site, peer, settings={"max_retries": 1})
