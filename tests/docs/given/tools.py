@@ -8,6 +8,7 @@ def _cancel(order):
     db.session.commit()
 
 
+Order.customer = db.relationship(Customer)
 shop = SimpleNamespace(cancel=_cancel)
 _quota = iter([False, True])
 
