@@ -11,6 +11,7 @@ from openai.types.responses.response_error import ResponseError
 
 from flask_solidloop import Provider, Reply
 from flask_solidloop.testing import call, run_jobs, script
+from tests.harness.model import Gate
 from tests.llm.asking import ask, delta, each_dialect, follow_up, scripted, stream, through_retries
 
 ANSWER, RETRY, CONTINUE = "completed", "retry", "continued"
@@ -186,6 +187,17 @@ def test_think_tags_never_reach_the_text_of_a_stream(size):
     reply = ask(provider, on_text=lambda kind, text: heard[kind].append(text))
     assert "".join(heard["content"]) == reply.content == "A <think> tag."
     assert "".join(heard["reasoning"]) == reply.reasoning
+
+
+def test_a_customer_who_watches_the_turn_sees_no_thoughts(site, model):
+    model.says(["<thi", "nk>She may be lying.</th", "ink>Hello", gate := Gate(), "."])
+    site.worker()
+    loop, shown = site.start(site.agent(provider=model.provider())), []
+    for update in loop.stream():
+        if update.event in ("text", "reset"):
+            shown.append(update.data.get("text"))
+            gate.open()
+    assert (shown, loop.output) == (["Hello", "."], "Hello.")
 
 
 def test_reasoning_whose_opening_tag_was_in_the_prompt_is_reasoning(site, scripted_agent):

@@ -67,6 +67,13 @@ def test_a_query_gives_its_rows(site):
     assert made.result == '[{"text": "Tea."}]'
 
 
+def test_a_query_of_whole_rows_is_an_error_that_names_their_model(site):
+    site.add(site.Note(text="Tea."))
+    made = result_of(site, lambda: site.db.session.query(site.Note))
+    assert made.is_error
+    assert "A Note cannot be sent as JSON." in made.result
+
+
 @pytest.mark.parametrize(
     ("value", "named"),
     [
@@ -84,13 +91,14 @@ def test_what_json_cannot_carry_is_an_error_that_names_its_type(site, value, nam
     assert f"A {named} cannot be sent as JSON." in text(called(lambda: value))
 
 
-def test_a_nan_does_not_break_the_output_schema():
+def test_a_nan_does_not_break_the_output_schema(site):
     def mean() -> Mean:
         return Mean(value=NAN)
 
     result = called(mean)
     assert (result["isError"], "structuredContent" in result) == (True, False)
     assert "holds a NaN" in text(result)
+    assert "holds a NaN" in result_of(site, mean).result
 
 
 def test_a_return_type_takes_a_generator_and_a_lone_surrogate():
