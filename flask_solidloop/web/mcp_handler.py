@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
-from flask import Request, Response
+from flask import Request, Response, current_app
 from sqlalchemy import exc
 from sqlalchemy.orm import Session
 from werkzeug.exceptions import HTTPException
@@ -154,7 +154,8 @@ class McpHandler:
                 self._db.rollback()
                 return self._commit(reply, ctx, modern)
             self._db.flush()
-            current_runtime().restore_role(self._db.connection())
+            if "solidloop" in current_app.extensions:  # An app may only serve a toolset.
+                current_runtime().restore_role(self._db.connection())
             if reply and not modern and message["method"] == "initialize":
                 self._open_session(protocol.member(message, "params"), reply["result"], caller, ctx)
             return self._commit(reply, ctx, modern)
