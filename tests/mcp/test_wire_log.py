@@ -19,7 +19,7 @@ JWT, INNER_KEY, PATH_KEY = "eyJhbGciOiJSUzI1NiJ9.e30.c2ln", "sk-inner-key", "k7Q
 HEADERS = {
     "Cf-Access-Jwt-Assertion": JWT,
     "x-portkey-config": json.dumps({"targets": [{"provider": "openai", "api_key": INNER_KEY}]}),
-    "X-AccessGuard": "open sesame now",
+    "X-Door": "open sesame now",
 }
 
 
@@ -45,9 +45,7 @@ def test_a_providers_headers_and_path_are_not_stored(site):
 
 def test_the_curl_command_has_a_variable_for_each_masked_value(site, model):
     model.says("First.", "Again.")
-    provider = Provider(
-        "test", base_url=f"{model.url}/{PATH_KEY}", headers={"X-B3-AccessGuard": "open"}
-    )
+    provider = Provider("test", base_url=f"{model.url}/{PATH_KEY}", headers={"X-B3-Door": "open"})
     [event] = [e for e in site.run(site.agent(provider=provider)).events if e.kind == "model"]
     env = {"PATH": os.environ["PATH"], "PATH_SEGMENT_1": PATH_KEY, "X_B3_DOOR": "open"}
     command = f"{curl.command(event, event.request)} --verbose"
