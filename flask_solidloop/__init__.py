@@ -3,8 +3,6 @@
 from flask_solidloop.agent import Agent
 from flask_solidloop.content import Document, Image
 from flask_solidloop.engine.maintenance.retention import Pruned
-from flask_solidloop.engine.steps.turn.layers import parse_xml_tool_calls
-from flask_solidloop.engine.streaming.viewer import Update
 from flask_solidloop.errors import (
     ConfigurationError,
     InvalidTransition,
@@ -27,7 +25,7 @@ from flask_solidloop.mcp.servers import HttpServer, McpServer, StdioServer, Tran
 from flask_solidloop.mcp.tool import Tool
 from flask_solidloop.middleware.stack import Stack
 from flask_solidloop.middleware.tool_run import ToolRun
-from flask_solidloop.middleware.turn import Turn
+from flask_solidloop.middleware.turn import Turn, parse_xml_tool_calls
 from flask_solidloop.store.migrations import upgrade_schema
 from flask_solidloop.store.models import (
     Event,
@@ -48,6 +46,7 @@ from flask_solidloop.store.states import (
     WaitingFor,
 )
 from flask_solidloop.toolset import Toolset
+from flask_solidloop.update import Update
 from flask_solidloop.web.auth import bearer_token
 
 __all__ = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, Self, cast
+from typing import Any, ClassVar, Generic, NoReturn, cast
 
 from pydantic import BaseModel, ValidationError, create_model
 from pydantic_core import to_json
@@ -15,16 +15,14 @@ from flask_solidloop.content import Content
 from flask_solidloop.errors import ConfigurationError, ToolError
 from flask_solidloop.limits import Compaction
 from flask_solidloop.mcp.toolset import BaseToolset
+from flask_solidloop.middleware.stack import Stack
+from flask_solidloop.middleware.tool_run import ToolRun
+from flask_solidloop.middleware.turn import Turn
 from flask_solidloop.store import subjects
 from flask_solidloop.store.models import Loop, McpSession, Message, ToolCall
 from flask_solidloop.store.queries.loops import LoopRow
 from flask_solidloop.store.states import LoopStatus
 from flask_solidloop.store.verb_protocol import When, extension_state, verbs
-
-if TYPE_CHECKING:
-    from flask_solidloop.middleware.stack import Stack
-    from flask_solidloop.middleware.tool_run import ToolRun
-    from flask_solidloop.middleware.turn import Turn
 
 Subject = TypeVar("Subject", default=Any)
 Output = TypeVar("Output", default=str)
@@ -102,7 +100,9 @@ class Agent(Generic[Subject, Output]):
             try:
                 given: Any = model.model_validate_json(to_json(arguments))
             except ValidationError as error:
-                raise ToolError(f"The arguments do not fit:\n{misfits(error)}") from None
+                raise ToolError(
+                    f"The arguments do not fit:\n{describe_validation_error(error)}"
+                ) from None
             task = given.model_dump_json(by_alias=True) if input_type else given.task
             if not task.strip():
                 raise ToolError("The task is empty. Say what is to be done.")
@@ -165,21 +165,30 @@ class Agent(Generic[Subject, Output]):
     def _row(self) -> LoopRow | Loop:
         raise NoLoop(f"This {self.name} has no loop. Workers make instances: call start() instead.")
 
-    @classmethod
-    def _of(cls, loop: LoopRow | Loop) -> Self:
-        try:
-            agent = cls()
-        except TypeError as error:
-            raise ConfigurationError(
-                f"{cls.__name__}() failed ({error}). An agent takes no arguments: pass data as "
-                "start(subject=..., state=...)."
-            ) from error
-        agent._row = loop
-        return agent
 
-    @classmethod
-    def _overrides(cls, name: str) -> bool:
-        return getattr(cls, name) is not getattr(Agent, name)
+AnyAgent = Agent[Any, Any]
+
+
+def agent_for(agent_class: type[AnyAgent], loop: LoopRow | Loop) -> AnyAgent:
+    """Make the instance whose `loop` and `subject` are those of this row."""
+    try:
+        agent = agent_class()
+    except TypeError as error:
+        raise ConfigurationError(
+            f"{agent_class.__name__}() failed ({error}). An agent takes no arguments: pass data as "
+            "start(subject=..., state=...)."
+        ) from error
+    agent._row = loop
+    return agent
+
+
+def overrides(agent_class: type[AnyAgent], name: str) -> bool:
+    """Whether the host's class has its own version of this hook or setting."""
+    return getattr(agent_class, name) is not getattr(Agent, name)
+
+
+def subject_is_deleted(agent: AnyAgent) -> bool:
+    return agent._row.subject_id is not None and agent.subject is None
 
 
 class NoLoop(ConfigurationError):
@@ -194,7 +203,7 @@ class Delegation(BaseException):
         self.task = task
 
 
-def misfits(error: ValidationError) -> str:
+def describe_validation_error(error: ValidationError) -> str:
     """A line for each place where what a model wrote does not fit its type."""
     lines = (f"- {'.'.join(map(str, e['loc'])) or 'all of it'}: {e['msg']}" for e in error.errors())
     return "\n".join(islice(lines, 20))

@@ -8,22 +8,23 @@ from flask import Flask, Response
 from flask_sqlalchemy import SQLAlchemy
 
 from flask_solidloop.admin import AccessGuard, AdminAuth, mount
-from flask_solidloop.agent import Agent
+from flask_solidloop.agent import Agent, AnyAgent
 from flask_solidloop.cli import commands
 from flask_solidloop.config import Settings
 from flask_solidloop.engine.api import erase, subject_keys
 from flask_solidloop.engine.api.agent_checks import check_class
 from flask_solidloop.engine.api.verbs import EngineVerbs
 from flask_solidloop.engine.maintenance import reaper, retention
-from flask_solidloop.engine.runtime import AnyAgent, Runtime, current_runtime, logs
+from flask_solidloop.engine.runtime import Runtime, current_runtime, logs
 from flask_solidloop.engine.steps.tool import layers as tool_layers
 from flask_solidloop.engine.steps.turn import layers as turn_layers
 from flask_solidloop.engine.streaming.viewer import topics
 from flask_solidloop.errors import ConfigurationError
-from flask_solidloop.jobs.messages import ring
+from flask_solidloop.jobs.messages import enqueue
 from flask_solidloop.store import host_session
 from flask_solidloop.store.autogenerate import hide_from_autogenerate
 from flask_solidloop.store.models import Loop
+from flask_solidloop.store.models.base import id_of
 from flask_solidloop.web import sse
 
 AgentClass = TypeVar("AgentClass", bound=type[AnyAgent])
@@ -34,8 +35,8 @@ class SolidLoop:
     """It keeps no app, so one instance can serve several. Each has its own settings and loops."""
 
     def __init__(self, app: Flask | None = None) -> None:
-        self.llm_middlewares = turn_layers.built_in()
-        self.tool_middlewares = tool_layers.built_in()
+        self.llm_middlewares = turn_layers.default_stack()
+        self.tool_middlewares = tool_layers.default_stack()
         self._agents: dict[str, type[AnyAgent]] = {}
         self._guard = AccessGuard()
         if app is not None:
@@ -52,13 +53,13 @@ class SolidLoop:
             self._agents,
             self.llm_middlewares,
             self.tool_middlewares,
-            ring,
+            enqueue,
         )
         runtime.verbs = EngineVerbs(runtime)
         app.extensions["solidloop"] = runtime
         host_session.watch(runtime.db.session, subject_keys.before_flush)
         app.cli.add_command(commands)
-        app.logger.addFilter(logs.label)
+        app.logger.addFilter(logs.add_loop_id)
         if runtime.settings.admin_prefix:
             mount(app, runtime.settings.admin_prefix, self._guard)
         hide_from_autogenerate()
@@ -91,7 +92,7 @@ class SolidLoop:
         self, loop: Loop, *, include: Iterable[str] = ("text", "status")
     ) -> Response:
         """`loop.stream()` as server-sent events. Check first that the visitor may see the loop."""
-        return sse.respond(current_runtime(), loop._id, topics(include))
+        return sse.respond(current_runtime(), id_of(loop), topics(include))
 
     def reap(self) -> list[str]:
         """Repairs what dead workers and lost jobs left behind. Returns a line for each repair."""

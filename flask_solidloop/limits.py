@@ -8,6 +8,9 @@ from typing import Any
 
 from flask_solidloop.errors import ConfigurationError
 
+FURTHEST = timedelta(days=36_525)
+"""The longest span of time that anything is scheduled for, or kept for."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:

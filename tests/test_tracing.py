@@ -137,7 +137,7 @@ def test_the_package_imports_without_the_extra():
     assert subprocess.run([sys.executable, "-c", hidden]).returncode == 0
 
 
-def test_log_lines_carry_the_loops_id_the_apps_own_too(site, caplog):
+def test_log_records_carry_the_loops_id_and_the_apps_messages_stay_as_written(site, caplog):
     @site.tools.tool
     def broken():
         current_app.logger.warning("Charging %s", "a card")
@@ -149,7 +149,7 @@ def test_log_lines_carry_the_loops_id_the_apps_own_too(site, caplog):
         loop = site.run(agent)
         site.app.logger.warning("Outside")
     assert caplog.messages == [
-        f"Loop {loop.id}: Charging a card",
+        "Charging a card",
         f"Loop {loop.id}: 'broken' failed",
         "Outside",
     ]

@@ -2,7 +2,8 @@
 
 import click
 
-from flask_solidloop.engine.runtime import AnyAgent, Runtime
+from flask_solidloop.agent import AnyAgent
+from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.errors import did_you_mean
 
 

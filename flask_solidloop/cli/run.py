@@ -18,6 +18,7 @@ from flask_solidloop.errors import InvalidTransition
 from flask_solidloop.jobs.loop_worker import LoopWorker
 from flask_solidloop.store import typed_subjects
 from flask_solidloop.store.models import Loop
+from flask_solidloop.store.models.base import id_of
 from flask_solidloop.store.states import LoopStatus
 
 COMPLETED, FAILED, UNFINISHED, INTERRUPTED = 0, 1, 3, 130
@@ -38,15 +39,15 @@ def run(agent: str, prompt: str, subject: str | None, reasoning: bool) -> None:
     runtime, terminal = current_runtime(), Terminal()
     loop = _start(runtime, agent, _read_stdin() if prompt == "-" else prompt, subject)
     include = frozenset(["text", "status", "tools"] + ["reasoning"] * reasoning)
-    viewer, solo = Viewer(loop._id, include), LoopWorker(runtime, loop._id)
-    terminal.note(f"Loop {loop._id}")
+    viewer, solo = Viewer(id_of(loop), include), LoopWorker(runtime, id_of(loop))
+    terminal.note(f"Loop {id_of(loop)}")
     solo.start()
     try:
         _watch(runtime, viewer, terminal)
-        while sys.stdin.isatty() and _ask_for_approval(runtime, loop._id, terminal):
+        while sys.stdin.isatty() and _ask_for_approval(runtime, id_of(loop), terminal):
             _watch(runtime, viewer, terminal)
         solo.finish()
-        status = _report(runtime, loop._id, terminal)
+        status = _report(runtime, id_of(loop), terminal)
     except (KeyboardInterrupt, click.Abort):
         status = INTERRUPTED
         with suppress(KeyboardInterrupt):
@@ -111,7 +112,9 @@ def _pause(runtime: Runtime, loop: Loop, terminal: Terminal) -> None:
     with suppress(InvalidTransition):  # It has just ended.
         loop.pause()
         runtime.db.session.commit()
-        terminal.note(f"Loop {loop._id} is paused. Running tools finish, unless you press Ctrl-C.")
+        terminal.note(
+            f"Loop {id_of(loop)} is paused. Running tools finish, unless you press Ctrl-C."
+        )
 
 
 def _report(runtime: Runtime, loop_id: int, terminal: Terminal) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from flask_solidloop.engine.streaming.viewer import Update
+from flask_solidloop.update import Update
 
 LONGEST_LINE = 400
 

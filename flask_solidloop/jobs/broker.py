@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from dramatiq_postgres.broker import QUERIES, PostgresBroker, PostgresConsumer
 from dramatiq_postgres.utils import QueryManager, raise_connection_error, transaction
 
-from flask_solidloop.store.transactions import is_waited_out
+from flask_solidloop.store.transactions import is_transient, sleep_before_retry
 
 # The library's own are global, and a broker of the host's points them at its schema and prefix.
 _QUERIES = QueryManager(QUERIES.queries)
@@ -138,8 +138,9 @@ class _Connections:
             try:
                 pooled = self._engine.raw_connection()
             except Exception as error:
-                if not is_waited_out(error, attempt):
+                if not is_transient(error):
                     raise
+                sleep_before_retry(error, attempt)
             else:
                 pooled.detach()
                 return pooled.dbapi_connection

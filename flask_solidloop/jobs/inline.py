@@ -1,24 +1,23 @@
 """Runs jobs on the calling thread, with no broker."""
 
-from flask_solidloop.engine.runtime import Job
-from flask_solidloop.engine.steps.executor import perform
-from flask_solidloop.engine.steps.shift import Shift
+from flask_solidloop.engine.runtime.job import Job
+from flask_solidloop.engine.steps.executor import Executor
 from flask_solidloop.jobs.messages import job_of
 from flask_solidloop.store.queries import queue
 
 
-def due_jobs(shift: Shift) -> list[Job]:
-    with shift.runtime.engine.connect() as connection:
-        shift.runtime.require_schema(connection)
-        messages = queue.due(connection, shift.queues)
+def due_jobs(executor: Executor) -> list[Job]:
+    with executor.runtime.engine.connect() as connection:
+        executor.runtime.require_schema(connection)
+        messages = queue.due(connection, executor.queues)
     return [job_of(message["actor_name"], *message["args"]) for message in messages]
 
 
-def run_due(shift: Shift) -> int:
-    """Runs the jobs that are due, and those that they ring for. Returns how many."""
+def run_due(executor: Executor) -> int:
+    """Runs the jobs that are due, and those that they enqueue. Returns how many."""
     done = 0
-    while jobs := due_jobs(shift):
+    while jobs := due_jobs(executor):
         for job in jobs:
-            perform(shift, job)
+            executor.perform(job)
         done += len(jobs)
     return done

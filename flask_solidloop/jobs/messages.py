@@ -6,23 +6,23 @@ from typing import Any
 from uuid import UUID
 
 import dramatiq
-import sqlalchemy as sa
 
-from flask_solidloop.engine.runtime import Job, JobKind
+from flask_solidloop.engine.runtime.job import Job, JobKind
 from flask_solidloop.store.queries import queue
+from flask_solidloop.store.queries.batch import Batch
 
 
-def ring(connection: sa.Connection, job: Job, at: datetime) -> None:
+def enqueue(batch: Batch, job: Job, at: datetime) -> None:
     message: dramatiq.Message[None] = dramatiq.Message(
         queue_name=job.kind.queue.value,
         actor_name=job.kind.value,
-        args=(str(job.id), job.loop_id, job.row_id),
+        args=(str(job.id), job.loop_id),  # `queue.enqueue` appends the row's id.
         kwargs={},
         options={},
         message_id=str(job.id),
     )
     # Not `message.encode()`: Dramatiq's encoder is global, and the host may have replaced it.
-    queue.enqueue(connection, job.id, job.kind.queue, json.dumps(message.asdict()), at)
+    queue.enqueue(batch, job.id, job.kind.queue, json.dumps(message.asdict()), job.row_id, at)
 
 
 def job_of(actor_name: str, *args: Any) -> Job:

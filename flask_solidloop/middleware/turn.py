@@ -1,35 +1,42 @@
 """What a model middleware is given."""
 
-from __future__ import annotations
-
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from flask_solidloop.engine.steps.turn import admission, compaction
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.llm.chat import ModelRequest, Reply
 from flask_solidloop.llm.provider import Provider
+from flask_solidloop.llm.xml_calls import extract_xml_calls
+from flask_solidloop.middleware.stack import Next
+from flask_solidloop.store.models import Loop
 
-if TYPE_CHECKING:
-    from flask_solidloop.engine.steps.turn.step import TurnStep
-    from flask_solidloop.store.models import Loop
+# Providers refuse these in a request that has no tools.
+_TOOL_PARAMS = ("tool_choice", "parallel_tool_calls", "toolConfig", "tool_config")
 
 
 class Turn:
     """One request to a model. Change `request` before `call_next(turn)`, and `reply` after it."""
 
-    def __init__(self, step: TurnStep, provider: Provider) -> None:
-        self.agent: Any = step.agent
+    def __init__(self, agent: Any, provider: Provider) -> None:
+        self.agent = agent
+        """The instance of your `Agent` for this step."""
         self.request = ModelRequest()
         """A copy: a change to it goes out once, and is not stored in the history."""
         self.reply: Reply | None = None
         """Set it and leave out `call_next` to answer without the model."""
-        self._step = step
+        self.is_compaction = False
+        """Whether the request asks for a summary of the history."""
         self._provider = provider
         self._has_provider_settings = False
 
     def __repr__(self) -> str:
-        return f"<Turn of loop {self._step.loop.id}>"
+        return f"<Turn of {self.agent.name}>"
+
+    @property
+    def loop(self) -> Loop:
+        """The loop that this turn belongs to."""
+        loop: Loop = self.agent.loop
+        return loop
 
     @property
     def provider(self) -> Provider:
@@ -40,30 +47,32 @@ class Turn:
     def provider(self, provider: Provider) -> None:
         if not isinstance(provider, Provider):
             raise ConfigurationError(f"turn.provider takes a Provider, not {provider!r}.")
-        admission.require_prices(self._step, provider)
         previous, self._provider = self._provider, provider
         if self._has_provider_settings:
             request = self.request
             self._set_params(_rebased(request.params, previous.params, deepcopy(provider.params)))
             request.headers = _rebased(request.headers, previous.headers, provider.headers)
 
-    @property
-    def loop(self) -> Loop:
-        return self._step.agent.loop
-
-    @property
-    def is_compaction(self) -> bool:
-        """Whether the request asks for a summary of the history."""
-        return self._step.cut is not None
-
-    def _add_provider_settings(self) -> None:
-        self._set_params(deepcopy(self.provider.params) | self.request.params)
-        self.request.headers = self.provider.headers | self.request.headers
-        self._has_provider_settings = True
-
     def _set_params(self, params: dict[str, Any]) -> None:
-        unwanted = compaction.TOOL_PARAMS if self.is_compaction else ()
+        unwanted = _TOOL_PARAMS if self.is_compaction else ()
         self.request.params = {key: value for key, value in params.items() if key not in unwanted}
+
+
+def set_request(turn: Turn, provider: Provider, request: ModelRequest) -> None:
+    """Give the turn this provider and request, and add the provider's params and headers."""
+    turn._provider, turn.request, turn._has_provider_settings = provider, request, True
+    turn._set_params(deepcopy(provider.params) | request.params)
+    request.headers = provider.headers | request.headers
+
+
+def parse_xml_tool_calls(turn: Turn, call_next: Next[Turn]) -> None:
+    """A middleware that turns each `<tool_call>` in a reply's text into a real call.
+
+    Add it with `stack.use(parse_xml_tool_calls)`, for a model that writes its calls that way.
+    """
+    call_next(turn)
+    if turn.reply and not turn.is_compaction:
+        extract_xml_calls(turn.reply, turn.request.tools)
 
 
 def _rebased(edited: dict[str, Any], old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""The models and all SQL. Nothing here decides what runs next."""
+"""The models and the engine's SQL. Nothing here decides what runs next."""

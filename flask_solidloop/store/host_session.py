@@ -1,4 +1,4 @@
-"""What we ask of `db.session`, which the host's code and ours share."""
+"""Inspects and restricts `db.session`, whose transaction the host's code and ours share."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -59,6 +59,14 @@ def commit_keeping_rows(session: Session) -> None:
         session.commit()
     finally:
         session.expire_on_commit = expires
+
+
+def roll_back(session: Session) -> None:
+    """Roll back, also if the connection is gone, and the transaction with it."""
+    try:
+        session.rollback()
+    except sa.exc.DBAPIError:
+        session.invalidate()
 
 
 def expire_ours(session: Session) -> None:

@@ -1,4 +1,4 @@
-"""What the errors of a transaction mean, and how one is cut short."""
+"""Classifies database errors, and ends a transaction that another thread holds open."""
 
 import logging
 import os
@@ -50,16 +50,13 @@ def _state_of(error: BaseException | None) -> str | None:
     return None
 
 
-def is_waited_out(error: BaseException, attempt: int) -> bool:
-    """Sleeps before the next attempt, if the error is passing."""
-    if not is_transient(error):
-        return False
+def sleep_before_retry(error: BaseException, attempt: int) -> None:
+    """Back off for up to a second after a transient error, and now and then log it."""
     if attempt % 30 == 0:
         logger.warning(
             "The database is in trouble, and is tried again: %s", error.__cause__ or error
         )
     time.sleep(min(0.05 * 2 ** min(attempt, 5), 1) * random.uniform(0.5, 1))
-    return True
 
 
 def holder_of(error: sa.exc.DBAPIError) -> str:
@@ -80,12 +77,12 @@ def deleting(connection: sa.Connection, what: str) -> Iterator[None]:
         ) from error
 
 
-def sever(connection: sa.Connection) -> None:
+def terminate(connection: sa.Connection) -> None:
     """Ends another thread's connection, and so its locks. It works through PgBouncer too."""
     with suppress(sa.exc.SQLAlchemyError, psycopg.Error, OSError):
         driver = cast("psycopg.Connection[Any]", connection.connection.dbapi_connection)
-        with socket.socket(fileno=os.dup(driver.fileno())) as line:
+        with socket.socket(fileno=os.dup(driver.fileno())) as duplicate:
             try:
                 driver.cancel_safe(timeout=2)  # The server reads no socket while a statement runs.
             finally:
-                line.shutdown(socket.SHUT_RDWR)
+                duplicate.shutdown(socket.SHUT_RDWR)

@@ -49,9 +49,9 @@ def solidloop_app(app: Flask, monkeypatch: pytest.MonkeyPatch) -> Iterator[Flask
     monkeypatch.setattr(app, "request_context", with_fresh_g)
     with app.app_context() as context:
         runtime = current_runtime()
-        runtime.stand_in = testing.Script
+        runtime.default_transport = testing.Script
         yield app
-    scripts, runtime.transports, runtime.stand_in = runtime.transports, {}, None
+    scripts, runtime.transports, runtime.default_transport = runtime.transports, {}, None
     runtime.engine.dispose()
     for name, scripted in scripts.items():
         if isinstance(scripted, testing.Script) and scripted.replies:

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from flask_solidloop.engine.runtime import current_runtime
-from flask_solidloop.engine.steps.shift import Shift
+from flask_solidloop.engine.steps.executor import Executor
 from flask_solidloop.errors import InvalidTransition
 from flask_solidloop.jobs.inline import run_due
 from flask_solidloop.store.host_session import has_written
@@ -18,7 +18,7 @@ def run_jobs() -> int:
     """
     runtime = current_runtime()
     _end_transaction("run_jobs")
-    done = run_due(Shift(runtime))
+    done = run_due(Executor(runtime))
     for transport in runtime.transports.values():
         if isinstance(transport, Script) and transport._failures:
             raise transport._failures.pop(0)

@@ -15,6 +15,7 @@ from flask_solidloop.mcp import protocol
 from flask_solidloop.mcp.connection import address
 from flask_solidloop.redaction import Redactor, WireRecord
 from flask_solidloop.store.queries import events
+from flask_solidloop.store.queries.batch import Batch
 from flask_solidloop.store.states import EventKind
 from flask_solidloop.web.auth import Caller
 
@@ -95,16 +96,15 @@ class Entry:
             error=error and redactor.text(error),
         )
         caller = self.caller
-        events.log(
-            connection,
-            EventKind.INBOUND,
-            record,
-            label=brief(f"{method} {name}".strip()),
-            inbound_session_id=self.session_id,
-            by=brief(caller.name if caller else f"unknown at {self.request.remote_addr}"),
-            subject_type=caller.subject_type if caller else None,
-            subject_id=caller.subject_id if caller else None,
-        )
+        links = {
+            "inbound_session_id": self.session_id,
+            "by": brief(caller.name if caller else f"unknown at {self.request.remote_addr}"),
+            "subject_type": caller.subject_type if caller else None,
+            "subject_id": caller.subject_id if caller else None,
+        }
+        label = brief(f"{method} {name}".strip())
+        with Batch(connection) as batch:
+            events.log(batch, EventKind.INBOUND, record, links, label=label)
 
     def _subject(self) -> tuple[str, str]:
         if not protocol.is_request(self.message):

@@ -9,10 +9,11 @@ from contextlib import closing
 from flask import Response, request
 
 from flask_solidloop.engine.runtime import Runtime
-from flask_solidloop.engine.streaming.follow import follow, look
+from flask_solidloop.engine.streaming.follow import follow, read_updates
 from flask_solidloop.engine.streaming.listener import Listener
-from flask_solidloop.engine.streaming.viewer import Update, Viewer
+from flask_solidloop.engine.streaming.viewer import Viewer
 from flask_solidloop.store.queries.progress import Cursor, Shown
+from flask_solidloop.update import Update
 
 LONGEST_RESPONSE = 25.0
 """Then the browser asks again. So access is checked again, and a server can shut down in time."""
@@ -34,7 +35,7 @@ def respond(
 
 
 def _body(runtime: Runtime, viewer: Viewer, *, may_stay: bool) -> Iterator[str]:
-    seats, revision = Listener.of(runtime).seats, viewer.cursor.revision
+    seats, revision = Listener.of(runtime).stream_slots, viewer.cursor.revision
     if stays := may_stay and seats.acquire(blocking=False):
         deadline = time.monotonic() + LONGEST_RESPONSE
         try:
@@ -46,7 +47,7 @@ def _body(runtime: Runtime, viewer: Viewer, *, may_stay: bool) -> Iterator[str]:
         finally:
             seats.release()
     else:
-        yield _events(viewer, look(runtime, viewer))
+        yield _events(viewer, read_updates(runtime, viewer))
 
     if not viewer.is_at_rest:
         is_urgent = viewer.cursor.message_id and not may_stay  # Past the cap, the server is busy.

@@ -20,7 +20,6 @@ from hypothesis.stateful import (
 )
 
 from flask_solidloop import CallContext, Compaction, InvalidTransition, Loop, Message, ToolCall
-from flask_solidloop.engine.steps.executor import step_for
 from flask_solidloop.store.queries.queue import Queue
 from flask_solidloop.testing import call, run_jobs, script
 from tests.harness.site import Died, die
@@ -134,7 +133,7 @@ def machine(site, agent, replies):
                 for _ in range(steps):
                     if not (claim := step.run(lambda: frozenset(Queue))):
                         return
-                    step = step_for(step.shift, claim)
+                    step = site.executor.step_for(claim)
                 self.claimed.append(step)
 
         @precondition(lambda self: self.claimed)

@@ -24,7 +24,7 @@ class Crowd(ExitStack):
         self.callback(lambda: [leave.set() for leave in self.leaves])
 
     def _visit(self, number, leave):
-        with self.gate.passing():
+        with self.gate.slot():
             self.entered.append(number)
             leave.wait(30)
 

@@ -33,7 +33,7 @@ def test_death_in_mid_stream_keeps_the_partial_text_out_of_every_prompt(site, mo
     loop = site.start(site.agent(provider=model.provider()))
     site.until(lambda: site.sql("SELECT text FROM solid_loop.live_text"))
     shown.open()
-    site.until(lambda: not worker._shift.steps)
+    site.until(lambda: not worker._executor.steps)
     site.until(lambda: site.reap_later() or loop.status == "completed")
 
     assert loop.wait(30).output == "Whole."

@@ -92,7 +92,7 @@ def test_a_leaked_lease_is_not_renewed_for_ever(make_site, monkeypatch):
     loop = site.start(agent)
     assert loop.wait(30).output == "Hi."
     leak.open()
-    until(lambda: not worker._shift.steps)
+    until(lambda: not worker._executor.steps)
     assert [message.text for message in site.fresh(loop).messages] == ["Hello", "Hi."]
 
 
@@ -118,7 +118,7 @@ def test_a_tool_past_its_timeout_gets_an_error_and_loses_its_connection(site, st
     loop = site.start(agent).wait(30)
     assert site.sql("SELECT name FROM customer FOR UPDATE") == [(None,)]
     never.open()
-    until(lambda: not worker._shift.steps)
+    until(lambda: not worker._executor.steps)
     [made] = site.fresh(loop).tool_calls
     assert (loop.output, made.attempts, after) == ("Sorry.", 1, [True])
     assert made.result.startswith("The call timed out after 1 s.")

@@ -19,8 +19,6 @@ from flask_solidloop import (
     Reply,
     Usage,
 )
-from flask_solidloop.engine.steps.executor import perform
-from flask_solidloop.engine.steps.shift import Shift
 from flask_solidloop.testing import UnscriptedRequest, call, run_jobs, script, skip_time
 from tests.harness.site import said, sent
 
@@ -67,7 +65,7 @@ def test_a_job_delivered_twice_does_its_work_once(site):
     step = site.claim(job)
     assert site.claim(job) is None
     site.finish(step)
-    perform(Shift(site.runtime), job)
+    site.executor.perform(job)
     assert len(model.requests) == 1
     assert said(site.fresh(loop)) == [("user", "Hello"), ("assistant", "Hi.")]
     assert site.sql("SELECT message_id FROM dramatiq.queue") == []

@@ -9,8 +9,7 @@ from flask import Flask
 from flask_sqlalchemy import SQLAlchemy
 
 from flask_solidloop import Agent, Loop, Message, Provider, SolidLoop, Toolset
-from flask_solidloop.engine.steps.executor import pick_up, step_for
-from flask_solidloop.engine.steps.shift import Shift
+from flask_solidloop.engine.steps.executor import Executor
 from flask_solidloop.jobs.inline import due_jobs
 from flask_solidloop.jobs.worker import Worker
 from flask_solidloop.store.queries.queue import Queue
@@ -41,6 +40,7 @@ class Site(ExitStack):
         self.db = db = SQLAlchemy(app)
         self.solidloop = SolidLoop(app)
         self.runtime = app.extensions["solidloop"]
+        self.executor = Executor(self.runtime)
         self.tools = Toolset("shop")
 
         class Customer(db.Model):
@@ -132,16 +132,14 @@ class Site(ExitStack):
         until(lambda: self.sql(waiting)[0][0] >= count)
 
     def jobs(self):
-        return due_jobs(Shift(self.runtime))
+        return due_jobs(self.executor)
 
     def claim(self, job=None):
         """Claims the next step, and leaves it to the test to `finish` it, or never to."""
-        shift = Shift(self.runtime)
-        claim = pick_up(shift, job or self.jobs()[0])
-        return claim and step_for(shift, claim)
+        return self.executor.claim(job or self.jobs()[0])
 
     def finish(self, step):
-        step.run(takes=frozenset)
+        step.run(claimable_queues=frozenset)
         self.fresh(None)
 
     def run_until_death(self):
@@ -163,7 +161,9 @@ class Site(ExitStack):
 
     def _await_late_steps(self):
         """A hung tool that is let go writes its wire log, which must not outlast the pool."""
-        for thread in {step.thread for each in self._workers for step in list(each._shift.steps)}:
+        for thread in {
+            step.thread for each in self._workers for step in list(each._executor.steps)
+        }:
             thread.join(5)
 
     def check(self):

@@ -49,7 +49,7 @@ def writing(site, model):
     yield start
     for gate in gates:
         gate.open()
-    until(lambda: not any(worker._shift.steps for worker in workers))
+    until(lambda: not any(worker._executor.steps for worker in workers))
 
 
 def read_until(updates, text):
@@ -302,7 +302,7 @@ def test_200_viewers_share_one_listener_and_hold_no_pooled_connection(site):
         assert len(until(lambda: site.sql(LISTENERS))) == 1
         assert site.runtime.engine.pool.checkedout() == 0
         assert f"retry: {sse.POLLING}\n" in open_stream(site, loop_id).text  # Past the cap.
-    assert all(Listener.of(site.runtime).seats.acquire(blocking=False) for _ in range(200))
+    assert all(Listener.of(site.runtime).stream_slots.acquire(blocking=False) for _ in range(200))
 
 
 def test_a_response_does_not_last_for_ever(site, monkeypatch):

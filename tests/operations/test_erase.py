@@ -148,7 +148,7 @@ def test_steps_in_flight_leave_nothing_behind(site, model, ada, how):
     assert stored(site) == {}
     in_tool.open()
     assert in_turn.hung_up.wait(30)
-    until(lambda: not worker._shift.steps)
+    until(lambda: not worker._executor.steps)
     assert (stored(site), site.notes()) == ({}, [])
 
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 
 import pytest
 import sqlalchemy as sa
@@ -9,6 +10,7 @@ import sqlalchemy as sa
 from flask_solidloop import Event, Image
 from flask_solidloop.redaction import WireRecord
 from flask_solidloop.store.queries import events, expiry
+from flask_solidloop.store.queries.batch import Batch, resolved
 from flask_solidloop.store.states import EventKind
 from flask_solidloop.testing import call, run_jobs, script, skip_time
 from tests.harness.model import Gate
@@ -45,8 +47,9 @@ def log(site, loop, bodies):
     with site.runtime.engine.begin() as connection:
         for body in bodies:
             record = WireRecord("POST", "http://model.test", body)
-            base = events.log(connection, EventKind.MODEL, record, base=base, loop_id=loop.id)
-    return base
+            with Batch(connection) as batch:
+                base = events.log(batch, EventKind.MODEL, record, {"loop_id": loop.id}, base=base)
+    return replace(base, event_id=resolved(base.event_id))
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -14,7 +14,7 @@ from flask_solidloop.admin.responses import db, found, render
 from flask_solidloop.admin.timeline import timeline
 from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.engine.runtime.agent_settings import setting
-from flask_solidloop.engine.steps.turn import admission
+from flask_solidloop.engine.state.controls import merged_budget
 from flask_solidloop.limits import Budget
 from flask_solidloop.store.models import Callback, Loop, McpSession
 from flask_solidloop.store.queries.progress import Cursor
@@ -73,4 +73,4 @@ def _budget(row: Loop) -> Budget | None:
             budget = setting(current_runtime().agent_of(row), "budget")
     except Exception:  # The host's own code may be why the loop failed, and the page must open.
         logger.debug("Loop %s: its budget cannot be read", row.id, exc_info=True)
-    return admission.restored(row._budget, budget) if row._budget else budget
+    return merged_budget(row._budget, budget)

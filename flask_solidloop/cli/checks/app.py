@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from flask_solidloop.admin.access import DOOR
-from flask_solidloop.agent import NoLoop
+from flask_solidloop.agent import AnyAgent, NoLoop
 from flask_solidloop.cli.checks.finding import Finding, counted, fault, looking, ok, warning
-from flask_solidloop.engine.runtime import AnyAgent, Runtime
+from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.runtime.agent_settings import SETTINGS, servers_of, setting
 from flask_solidloop.engine.steps.turn.admission import require_price
 from flask_solidloop.errors import ConfigurationError

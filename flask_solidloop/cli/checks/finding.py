@@ -53,9 +53,5 @@ def looking(runtime: Runtime) -> Iterator[sa.Connection]:
 
 @contextmanager
 def side_connection(runtime: Runtime, *, direct: bool = False) -> Iterator[sa.Connection]:
-    engine = runtime.side_engine(direct=direct)
-    try:
-        with engine.connect() as connection:
-            yield connection
-    finally:
-        engine.dispose()
+    with runtime.side_engine(direct=direct) as engine, engine.connect() as connection:
+        yield connection

@@ -3,15 +3,13 @@
 import inspect
 from difflib import get_close_matches
 
-from flask_solidloop.agent import Agent
-from flask_solidloop.engine.runtime import AnyAgent
+from flask_solidloop.agent import Agent, AnyAgent, overrides
 from flask_solidloop.engine.runtime.agent_settings import SETTINGS, checked
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.mcp.signature import accepts
 
 _HOOKS = [name for name in vars(Agent) if name.startswith(("on_", "configure_"))]
-# What other libraries call them.
-_ELSEWHERE = {
+_NAMES_IN_OTHER_LIBRARIES = {
     "instructions": "system_prompt",
     "model": "provider",
     "tools": "mcps",
@@ -26,7 +24,7 @@ def check_class(agent: type[AnyAgent]) -> None:
         is_property = hasattr(value, "__get__") and not callable(value)
         if not is_property and (value is not None or name != "provider"):
             checked(agent, name, value)
-    for name in filter(agent._overrides, _HOOKS):
+    for name in (name for name in _HOOKS if overrides(agent, name)):
         _check_hook(agent, name)
     for name in sorted(set(vars(agent)) - set(dir(Agent))):
         _check_spelling(agent, name)
@@ -43,8 +41,8 @@ def _check_hook(agent: type[AnyAgent], name: str) -> None:
 
 def _check_spelling(agent: type[AnyAgent], name: str) -> None:
     near = get_close_matches(name, [*SETTINGS, *_HOOKS], n=1, cutoff=0.85)
-    meant = _ELSEWHERE.get(name) or next(iter(near), None)
-    if meant and not name.startswith("_") and not agent._overrides(meant):
+    meant = _NAMES_IN_OTHER_LIBRARIES.get(name) or next(iter(near), None)
+    if meant and not name.startswith("_") and not overrides(agent, meant):
         raise ConfigurationError(
             f"{agent.__name__}.{name} has no effect. Did you mean {meant!r}? If it is for your "
             "own use, begin its name with an underscore."

@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from flask_solidloop.engine.api import inputs
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.state.change import Change
-from flask_solidloop.engine.state.commit import join
-from flask_solidloop.engine.state.held_controls import held_for_any
+from flask_solidloop.engine.state.commit import change_in_host_transaction
+from flask_solidloop.engine.state.held_controls import held_controls_for_any
 from flask_solidloop.errors import SolidLoopError
 from flask_solidloop.store import cascades, subjects
 from flask_solidloop.store.queries import erasure
@@ -29,15 +29,15 @@ def erase(runtime: Runtime, row: object, aliases: Iterable[str]) -> None:
     erased += [subjects.identify(each) for each in owned if sa.orm.util.has_identity(each)]
     names = [*map(inputs.name_of, erased), *([aliases] if isinstance(aliases, str) else aliases)]
 
-    change = Change(runtime)
-    if (held := held_for_any(erasure.roots(change.connection, erased))) is not None:
-        return held.append(partial(_erase, erased=erased, names=names))
-    _erase(change, erased, names)
-    return join(change)
+    with change_in_host_transaction(runtime) as change:
+        if (held := held_controls_for_any(erasure.roots(change.connection, erased))) is not None:
+            held.append(partial(_erase, erased=erased, names=names))
+        else:
+            _erase(change, erased, names)
 
 
 def _erase(change: Change, erased: Subjects, names: list[str]) -> None:
-    change.saved.update(_delete_rows(change, erased, names))
+    change.changed_loop_ids.update(_delete_rows(change, erased, names))
     for loop in list(change.loops.values()):
         if (loop.subject_type, loop.subject_id) in erased:
             change.forget(loop)

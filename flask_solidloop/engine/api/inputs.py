@@ -9,6 +9,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from flask_solidloop import exact_json
 from flask_solidloop.content import Attachment, Content, storable, storable_json, text_of
+from flask_solidloop.limits import FURTHEST
 from flask_solidloop.store import subjects
 from flask_solidloop.store.verb_protocol import When
 
@@ -16,7 +17,6 @@ LONGEST_MESSAGE = 10_000_000
 LONGEST_KEY = 500
 LONGEST_TITLE = 500
 LARGEST_JSON = 10_000_000
-FURTHEST = timedelta(days=36_525)
 
 
 def content(given: Any) -> Content:

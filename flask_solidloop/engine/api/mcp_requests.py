@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from flask_solidloop.agent import Delegation
+from flask_solidloop.agent import Delegation, subject_is_deleted
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.runtime.agent_settings import servers_of
-from flask_solidloop.engine.runtime.failures import SUBJECT_IS_GONE, subject_is_gone
-from flask_solidloop.engine.state.change import Change
+from flask_solidloop.engine.runtime.failures import SUBJECT_DELETED
 from flask_solidloop.engine.steps.call_context import LoopContext
 from flask_solidloop.engine.steps.mcp_log import McpLog
-from flask_solidloop.engine.steps.turn.initialize import check_names
+from flask_solidloop.engine.steps.turn.initialize import require_unique_names
 from flask_solidloop.errors import ConfigurationError, InvalidTransition, did_you_mean
 from flask_solidloop.mcp.client import Client
 from flask_solidloop.mcp.results import error_result
@@ -18,19 +17,19 @@ from flask_solidloop.mcp.server_errors import McpError
 from flask_solidloop.store.host_session import commits_as_savepoints, expire_ours
 from flask_solidloop.store.models import McpSession
 from flask_solidloop.store.queries import roles, sessions
-from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.batch import Batch
 from flask_solidloop.store.verb_protocol import Json
 
 
-class SessionCalls:
-    """`changing` tells the workers, and locks the loop, which goes before its sessions."""
+class McpRequests:
+    """`on_change` is called before a session is written: it locks the loop, and tells workers."""
 
     def __init__(
-        self, runtime: Runtime, session: McpSession, by: str | None, changing: Callable[[], None]
+        self, runtime: Runtime, session: McpSession, by: str | None, on_change: Callable[[], None]
     ) -> None:
         agent = runtime.agent_of(session.loop)
-        if subject_is_gone(agent):
-            raise InvalidTransition(SUBJECT_IS_GONE)
+        if subject_is_deleted(agent):
+            raise InvalidTransition(SUBJECT_DELETED)
         servers = servers_of(agent)
         if session.name not in servers:
             raise ConfigurationError(f"{agent.name}.mcps has no server {session.name!r} any more.")
@@ -38,10 +37,10 @@ class SessionCalls:
         self._loop_id, self._server = session.loop_id, servers[session.name]
         self._all = sessions.read(self._db.connection(), session.loop_id)
         self._row = next(row for row in self._all if row.id == session.id)
-        self._ctx, self._by, self._changing = LoopContext(agent), by, changing
+        self._ctx, self._by, self._on_change = LoopContext(agent), by, on_change
 
     def call_tool(self, name: str, arguments: Json) -> Json:
-        """It goes by the model's name for it, or by the server's."""
+        """`name` is the model's name for the tool, or the server's."""
         allowed = list(filter(self._server._allows, self._row.tools))
         tools = {tool.remote_name: tool for tool in allowed} | {tool.name: tool for tool in allowed}
         if name not in tools:
@@ -55,17 +54,19 @@ class SessionCalls:
     def refresh_tools(self) -> None:
         with self.client() as client:
             offered = self._server._offer(client.list_tools())
-        check_names((row.name, offered if row is self._row else row.tools) for row in self._all)
-        self._changing()
+        require_unique_names(
+            (row.name, offered if row is self._row else row.tools) for row in self._all
+        )
+        self._on_change()
         sessions.save_tools(self._db.connection(), self._row.id, offered)
 
     @contextmanager
     def client(self) -> Iterator[Client]:
-        """A toolset's writes join the transaction, unless it fails."""
+        """Yield a client. A local toolset's writes join the transaction, unless it fails."""
         log = McpLog(self._loop_id, by=self._by or "host")
         log.session_ids[self._row.name] = self._row.id
         client = Client(
-            self._server, self._ctx, log.of(self._row.name), self._row.state, by_host=True
+            self._server, self._ctx, log.recorder(self._row.name), self._row.state, by_host=True
         )
         savepoint, has_answered = self._db.begin_nested(), False
         try:
@@ -75,13 +76,9 @@ class SessionCalls:
                 has_answered = self._ctx._failure is None
         finally:
             (savepoint.commit if has_answered else savepoint.rollback)()
-            log.write(self._db.connection())
+            with Batch(self._db.connection()) as batch:
+                log.write(batch)
             if client.state and client.state != self._row.state:
-                self._changing()
+                self._on_change()
                 sessions.save_state(self._db.connection(), self._row.id, client.state)
             expire_ours(self._db)
-
-
-def tools_changed(change: Change, loop: LoopRow) -> None:
-    """Has every worker read the loop's sessions again."""
-    loop.briefed_at = loop.briefed_at and change.now

@@ -1,4 +1,4 @@
-"""Parts loops from a subject that is deleted, so that a later row with its key does not get them.
+"""Detaches loops from a deleted subject, so that a later row with its key does not get them.
 
 It watches each flush of `db.session`. A key that the database or a UUID generates is never used
 twice, so rows with such keys cost no statement.

@@ -1,8 +1,8 @@
-"""What the verbs on agents and models do. Each joins the transaction of `db.session`."""
+"""Implements `Verbs`: the methods of agents and models, in the transaction of `db.session`."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, cast
 from uuid import uuid4
 
 import psycopg
@@ -11,28 +11,30 @@ from sqlalchemy.orm.attributes import set_committed_value
 
 from flask_solidloop.content import Content, storable
 from flask_solidloop.engine.api import inputs, waiting
-from flask_solidloop.engine.api.mcp_requests import SessionCalls, tools_changed
-from flask_solidloop.engine.runtime import NO_ROW, Job, JobKind, Runtime, tracing
+from flask_solidloop.engine.api.mcp_requests import McpRequests
+from flask_solidloop.engine.runtime import Runtime, tracing
 from flask_solidloop.engine.runtime.agent_settings import setting
-from flask_solidloop.engine.state import controls, decisions, starts
+from flask_solidloop.engine.runtime.job import NO_ROW, Job, JobKind
+from flask_solidloop.engine.state import controls, decisions, starts, transitions
 from flask_solidloop.engine.state.change import Change
-from flask_solidloop.engine.state.commit import join
-from flask_solidloop.engine.state.held_controls import Sent, held_for
+from flask_solidloop.engine.state.commit import change_in_host_transaction
+from flask_solidloop.engine.state.held_controls import SentMessage, held_controls_for
 from flask_solidloop.engine.steps.call_context import LoopContext
-from flask_solidloop.engine.steps.tool.lookup import find_target
+from flask_solidloop.engine.steps.tool.lookup import find_tool
 from flask_solidloop.engine.steps.turn import output
-from flask_solidloop.engine.streaming import follow
 from flask_solidloop.errors import InvalidTransition, ToolError
 from flask_solidloop.limits import Budget
 from flask_solidloop.mcp.results import error_result, tool_result
 from flask_solidloop.store import subjects
 from flask_solidloop.store.models import Loop, McpSession, Message, ToolCall
+from flask_solidloop.store.models.base import id_of
 from flask_solidloop.store.models.state_column import State
-from flask_solidloop.store.queries import calls, messages, sessions
+from flask_solidloop.store.queries import messages, sessions
 from flask_solidloop.store.queries.calls import CallRow
 from flask_solidloop.store.queries.loops import LoopRow
-from flask_solidloop.store.states import CallStatus, LoopStatus, MessageStatus
+from flask_solidloop.store.states import CallStatus, MessageStatus
 from flask_solidloop.store.verb_protocol import Json, When
+from flask_solidloop.update import Update
 
 
 class EngineVerbs:
@@ -60,47 +62,27 @@ class EngineVerbs:
             "state": inputs.json_object({} if state is None else state, "state="),
             "key": inputs.key(key),
         }
-        change = Change(self._runtime)
-        loop_id = starts.start(change, content, at, **columns)
-        join(change)
+        with change_in_host_transaction(self._runtime) as change:
+            loop_id = starts.start(change, content, at, **columns)
         return change.session.get_one(Loop, loop_id)
 
     def send(self, loop: Loop, content: Content, key: str | None, at: When) -> Message:
         checked = inputs.content(content), inputs.key(key), inputs.when(at)
-        if (held := held_for(loop)) is not None:
-            controls.require_thawed(loop)
-            message_id = messages.post(self._db.session.connection(), loop._id, *checked)
-            held.append(Sent(loop._id, message_id))
+        if (held := held_controls_for(loop)) is not None:
+            controls.require_not_frozen(loop)
+            message_id = messages.post(self._db.session.connection(), id_of(loop), *checked)
+            held.append(SentMessage(id_of(loop), message_id))
         else:
-            message_id = self._send_now(loop, checked)
+            with change_in_host_transaction(self._runtime) as change:
+                _prepare_for_message(change, loop)
+                message_id = messages.post(change.connection, id_of(loop), *checked)
+                if id_of(loop) in change.loops:
+                    SentMessage(id_of(loop), message_id)(change)
         return self._db.session.get_one(Message, message_id)
 
-    def _send_now(self, loop: Loop, message: tuple[Content, str | None, When]) -> int:
-        change = Change(self._runtime)
-        try:
-            with change.connection.begin_nested():
-                row = _locked(change, loop._id)
-        except sa.exc.OperationalError as error:
-            if not isinstance(error.orig, psycopg.errors.SerializationFailure):
-                raise
-            # The loop has changed since the host's snapshot, so a worker has to tell it.
-            controls.require_thawed(loop)
-            change.read_clock()
-            job = Job(uuid4(), JobKind.TURN, loop._id, NO_ROW)
-            self._runtime.ring(change.connection, job, change.now)
-            return messages.post(change.connection, loop._id, *message)
-        controls.require_thawed(row)
-        controls.require_awaited(change, row)
-        if row.status.has_ended:
-            tracing.begin_run(row)
-        message_id = messages.post(change.connection, loop._id, *message)
-        Sent(loop._id, message_id)(change)
-        join(change)
-        return message_id
-
     def cancel(self, message: Message) -> bool:
-        self._control(message.loop, partial(controls.withdraw, message_id=message._id))
-        status = messages.status(self._db.session.connection(), message._id)
+        self._control(message.loop, partial(controls.withdraw, message_id=id_of(message)))
+        status = messages.status(self._db.session.connection(), id_of(message))
         return status in (MessageStatus.PENDING, MessageStatus.CANCELLED)
 
     def pause(self, loop: Loop) -> None:
@@ -121,15 +103,14 @@ class EngineVerbs:
         self._control(loop, controls.unfreeze)
 
     def fork(self, loop: Loop, message: Message) -> Loop:
-        change = Change(self._runtime)
-        fork_id = starts.fork(change, _locked(change, loop._id), message)
-        join(change)
+        with change_in_host_transaction(self._runtime) as change:
+            fork_id = starts.fork(change, _locked(change, id_of(loop)), message)
         return change.session.get_one(Loop, fork_id)
 
     def update_state(self, loop: Loop, values: Json) -> None:
         values = inputs.json_object(values, "update_state()")
         self._control(loop, partial(controls.update_state, values=values))
-        if held_for(loop) is not None:
+        if held_controls_for(loop) is not None:
             set_committed_value(loop, "state", State(loop.state | values))
 
     def delete(self, loop: Loop) -> None:
@@ -158,64 +139,59 @@ class EngineVerbs:
     def retry(self, call: ToolCall, by: object) -> None:
         self._decide(call, partial(decisions.retry, by=inputs.person(by)))
 
-    def output(self, loop: Loop) -> Any:
-        if loop.status is not LoopStatus.COMPLETED or loop._answer_id is None:
-            return None
-        answer = self._db.session.get_one(Message, loop._answer_id)
+    def output(self, loop: Loop, answer_id: int) -> Any:
+        text, stored = messages.answer(self._db.session.connection(), answer_id)
         if loop.agent not in self._runtime.agents:
-            return answer.text
-        output_type = setting(self._runtime.agent_of(loop), "output_type")
-        return output.read(output_type, answer.text, answer._output)
+            return text
+        return output.read(setting(self._runtime.agent_of(loop), "output_type"), text, stored)
 
     def wait(self, loop: Loop, timeout: float | None) -> None:
         waiting.wait(self._runtime, loop, timeout)
 
-    def stream(self, loop: Loop, include: tuple[str, ...]) -> Iterator[Any]:
-        return follow.stream(self._runtime, loop, include)
+    def stream(self, loop: Loop, include: tuple[str, ...]) -> Iterator[Update]:
+        return waiting.stream(self._runtime, loop, include)
 
     def call_tool(self, session: McpSession, name: str, arguments: Json, by: object) -> Json:
-        return self._calls(session, by).call_tool(name, arguments)
+        return self._requests(session, by).call_tool(name, arguments)
 
     def get_prompt(self, session: McpSession, name: str, arguments: Json, by: object) -> Json:
-        with self._calls(session, by).client() as client:
+        with self._requests(session, by).client() as client:
             return client.get_prompt(name, arguments)
 
     def read_resource(self, session: McpSession, uri: str, by: object) -> Json:
-        with self._calls(session, by).client() as client:
+        with self._requests(session, by).client() as client:
             return client.read_resource(uri)
 
     def list_offers(self, session: McpSession, by: object) -> tuple[list[Json], list[Json]]:
-        with self._calls(session, by).client() as client:
+        with self._requests(session, by).client() as client:
             return client.list_prompts(), client.list_resources()
 
     def refresh_tools(self, session: McpSession) -> None:
-        self._calls(session, None).refresh_tools()
+        self._requests(session, None).refresh_tools()
 
-    def _calls(self, session: McpSession, by: object) -> SessionCalls:
-        def changing() -> None:
-            self._control(session.loop, tools_changed)
+    def _requests(self, session: McpSession, by: object) -> McpRequests:
+        def on_change() -> None:
+            self._control(session.loop, transitions.mark_sessions_changed)
 
-        return SessionCalls(self._runtime, session, inputs.person(by), changing)
+        return McpRequests(self._runtime, session, inputs.person(by), on_change)
 
     def _control(self, loop: Loop, control: Callable[[Change, LoopRow], None]) -> None:
-        loop_id = loop._id
+        loop_id = id_of(loop)
 
         def apply(change: Change) -> None:
             control(change, _locked(change, loop_id))
 
-        if (held := held_for(loop)) is not None:
-            return held.append(apply)
-        change = Change(self._runtime)
-        apply(change)
-        return join(change)
+        if (held := held_controls_for(loop)) is not None:
+            held.append(apply)
+        else:
+            with change_in_host_transaction(self._runtime) as change:
+                apply(change)
 
     def _decide(self, call: ToolCall, decision: Callable[[Change, CallRow], None]) -> None:
-        call_id = call._id
+        call_id = id_of(call)
 
         def control(change: Change, loop: LoopRow) -> None:
-            decision(
-                change, change.open_call(loop, call_id) or calls.read(change.connection, call_id)
-            )
+            decision(change, cast(CallRow, change.row(JobKind.TOOL_CALL, loop, call_id)))
 
         self._control(call.loop, control)
 
@@ -224,13 +200,33 @@ class EngineVerbs:
         agent = self._runtime.agent_of(call.loop)
         known = sessions.read(self._db.session.connection(), call.loop_id)
         try:
-            target = find_target(agent, known, call.name)
+            found = find_tool(agent, known, call.name)
         except ToolError as error:
             raise ValueError(str(error)) from None
         ctx = LoopContext(agent)
-        if errors := target.server._argument_errors(target.tool, arguments, ctx):
+        if errors := found.server._argument_errors(found.tool, arguments, ctx):
             raise ValueError(errors)
-        return target.server._with_defaults(target.tool, arguments, ctx)
+        return found.server._with_defaults(found.tool, arguments, ctx)
+
+
+def _prepare_for_message(change: Change, loop: Loop) -> None:
+    """Lock the loop, and check that it takes a message. Failing that, let a worker notice it."""
+    try:
+        with change.connection.begin_nested():
+            row = _locked(change, id_of(loop))
+    except sa.exc.OperationalError as error:
+        if not isinstance(error.orig, psycopg.errors.SerializationFailure):
+            raise
+        # Under REPEATABLE READ, a loop that has changed since the snapshot cannot be locked.
+        controls.require_not_frozen(loop)
+        change.read_clock()
+        job = Job(uuid4(), JobKind.TURN, id_of(loop), NO_ROW)
+        change.runtime.enqueue(change.writes, job, change.now)
+    else:
+        controls.require_not_frozen(row)
+        controls.require_awaited(change, row)
+        if row.status.has_ended:
+            tracing.begin_run(row)
 
 
 def _locked(change: Change, loop_id: int) -> LoopRow:

@@ -1,21 +1,18 @@
-"""Looks after a process's steps: renews their leases, and ends those that are lost or overdue."""
+"""Renews the leases of a process's running steps, and ends those that are lost or overdue."""
 
-import logging
 import os
 import socket
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from threading import Event, Thread
-from typing import Any
 from uuid import uuid4
 
 import sqlalchemy as sa
 
-from flask_solidloop.engine.steps.base import Step
-from flask_solidloop.engine.steps.shift import Shift
+from flask_solidloop.engine.runtime.logs import logger
+from flask_solidloop.engine.steps.executor import Executor
 from flask_solidloop.store.queries import leases, queue
-
-logger = logging.getLogger("flask_solidloop")
 
 LONGEST_TICK = 0.5
 RENEWALS_PER_LEASE = 5
@@ -26,72 +23,67 @@ class Heartbeat:
 
     def __init__(
         self,
-        shift: Shift,
+        executor: Executor,
         threads: int,
         on_stuck: Callable[[Thread], None],
         *,
         serves_queues: bool = True,
     ) -> None:
-        self.id = uuid4()
-        self.troubled_at = float("-inf")
-        """When the database last failed it."""
-        self._shift = shift
-        self._threads = threads
-        self._on_stuck = on_stuck
-        self._lease = shift.runtime.settings.lease_seconds
-        self._renewed_at = float("-inf")
-        self._about = {
-            "id": self.id,
+        """`on_stuck` is called with the thread of a step that has passed its deadline."""
+        self.worker_id = uuid4()
+        self._executor, self._threads, self._on_stuck = executor, threads, on_stuck
+        self._lease = executor.runtime.settings.lease_seconds
+        self._renewed_at = self._failed_at = float("-inf")
+        self._worker = {
+            "id": self.worker_id,
             "hostname": socket.gethostname(),
             "pid": os.getpid(),
-            "queues": sorted(queue.value for queue in shift.queues if serves_queues),
+            "queues": sorted(queue.value for queue in executor.queues if serves_queues),
             "threads": threads,
         }
 
-    def run(self, stopped: Event) -> None:
-        engine = self._shift.runtime.side_engine()
-        while True:
-            try:
-                self.tick(engine)
-            except Exception as error:
-                if time.monotonic() - self.troubled_at > self._lease:
-                    logger.warning("Leases cannot be renewed: %s", error.__cause__ or error)
-                self.troubled_at = time.monotonic()
-            if stopped.wait(min(LONGEST_TICK, self._lease / RENEWALS_PER_LEASE)):
-                break
-        try:
-            with engine.connect() as connection:
-                leases.leave(connection, self.id)
-        except sa.exc.SQLAlchemyError:
-            logger.debug("This worker's row is left to expire.")
-        engine.dispose()
+    @property
+    def is_healthy(self) -> bool:
+        """Whether a whole lease has passed since the database last failed it."""
+        return time.monotonic() - self._failed_at > self._lease
 
-    def tick(self, engine: sa.Engine) -> None:
-        now, steps = time.monotonic(), list(self._shift.steps)
+    def run(self, stopped: Event) -> None:
+        with self._executor.runtime.side_engine() as engine:
+            while True:
+                try:
+                    self._tick(engine)
+                except Exception as error:
+                    if self.is_healthy:
+                        logger.warning("Leases cannot be renewed: %s", error.__cause__ or error)
+                    self._failed_at = time.monotonic()
+                if stopped.wait(min(LONGEST_TICK, self._lease / RENEWALS_PER_LEASE)):
+                    break
+            with suppress(sa.exc.SQLAlchemyError), engine.connect() as connection:
+                leases.remove_worker(connection, self.worker_id)  # Otherwise its row expires.
+
+    def _tick(self, engine: sa.Engine) -> None:
+        executor, now = self._executor, time.monotonic()
+        steps = list(executor.steps)
         for step in steps:
             if now > step.deadline and step.preempt():
                 self._on_stuck(step.thread)
-                Thread(target=step.end_with, args=[step.overrun], daemon=True).start()
+                Thread(target=step.end_with, args=[step.after_timeout()], daemon=True).start()
 
         renewal_is_due = now - self._renewed_at >= self._lease / RENEWALS_PER_LEASE
         if not steps and not renewal_is_due:
-            self._shift.crowded = False
+            executor.has_backlog = False
             return
         with engine.connect() as connection:
             if renewal_is_due:
                 # The lease beyond the deadline is for the commit. A step that hangs there loses it.
                 held = [step.claim.token for step in steps if now < step.deadline + self._lease]
-                leases.renew(connection, self._about, held, self._lease)
+                leases.renew(connection, self._worker, held, self._lease)
                 self._renewed_at = now
-            wanted = [step for step in steps if not step.cancelled]
-            self._cancel_lost(connection, wanted)
+            if active := [step for step in steps if not step.cancelled]:
+                current = leases.current_claims(connection, [step.row for step in active])
+                for step in active:
+                    if step.claim.token not in current:
+                        step.cancel()
             # Threads that are between two steps are not counted, hence the margin.
-            is_full = len(wanted) >= 0.9 * self._threads
-            self._shift.crowded = is_full and queue.has_backlog(connection, self._shift.queues)
-
-    def _cancel_lost(self, connection: sa.Connection, steps: list[Step[Any]]) -> None:
-        if steps:
-            standing = leases.standing_claims(connection, [step.row for step in steps])
-            for step in steps:
-                if step.claim.token not in standing:
-                    step.cancel()
+            is_full = len(active) >= 0.9 * self._threads
+            executor.has_backlog = is_full and queue.has_backlog(connection, executor.queues)

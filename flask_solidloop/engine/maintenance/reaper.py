@@ -1,27 +1,31 @@
 """Repairs what dead workers and lost jobs leave behind."""
 
-import logging
+from threading import Event
 from uuid import UUID
 
-from flask_solidloop.engine.runtime import JobKind, Runtime
-from flask_solidloop.engine.runtime.logs import about_loop
-from flask_solidloop.engine.state import call_transitions, transitions
+from flask_solidloop.engine.maintenance.heartbeat import Heartbeat
+from flask_solidloop.engine.runtime import Runtime
+from flask_solidloop.engine.runtime.job import JobKind
+from flask_solidloop.engine.runtime.logs import about_loop, logger
+from flask_solidloop.engine.state import call_transitions, hooks, transitions
 from flask_solidloop.engine.state.change import Change
-from flask_solidloop.engine.state.commit import join
-from flask_solidloop.engine.steps import hook_step
-from flask_solidloop.engine.steps.executor import rung_row
+from flask_solidloop.engine.state.commit import commit_change, never_retry
 from flask_solidloop.mcp.results import error_result
 from flask_solidloop.store.queries import leases, live, orphans
+from flask_solidloop.store.queries.callbacks import CallbackRow
 from flask_solidloop.store.queries.calls import CallRow
 from flask_solidloop.store.queries.loops import LoopRow
 from flask_solidloop.store.queries.orphans import Kind, Orphan
 from flask_solidloop.store.states import Reason
 from flask_solidloop.store.transactions import is_conflict, is_transient
 
-logger = logging.getLogger("flask_solidloop")
-
 WORKER_LOST = "Its worker stopped renewing the lease."
 
+_EXPIRED_CLAIMS = {
+    Kind.EXPIRED_TURN: JobKind.TURN,
+    Kind.EXPIRED_TOOL: JobKind.TOOL_CALL,
+    Kind.EXPIRED_HOOK: JobKind.HOOK,
+}
 _LOST_JOBS = {
     Kind.LOST_TURN_JOB: JobKind.TURN,
     Kind.LOST_TOOL_JOB: JobKind.TOOL_CALL,
@@ -30,50 +34,67 @@ _LOST_JOBS = {
 
 
 def reap(runtime: Runtime, worker_id: UUID | None = None) -> list[Orphan]:
-    """Returns what it repaired."""
+    """Make one pass, and return what it repaired."""
     limits = runtime.settings.lease_seconds, runtime.settings.requeue_after
     with runtime.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
         runtime.require_schema(connection)
         found = orphans.find(connection, *limits)
         live.sweep(connection)
         leases.note_reap(connection, worker_id)
-    return [each for each in found if _repair(runtime, each, limits)]
+    return [orphan for orphan in found if _lock_and_repair(runtime, orphan, limits)]
 
 
-def _repair(runtime: Runtime, found: Orphan, limits: tuple[float, float]) -> bool:
-    with about_loop(found.loop_id), runtime.fresh_session() as session:
+def keep_reaping(runtime: Runtime, heartbeat: Heartbeat, stopped: Event) -> None:
+    """The body of a worker's reaper thread."""
+    interval = runtime.settings.reap_interval
+    while interval and not stopped.wait(interval):
+        # If this worker has lost the database, so may the others: they get a lease to renew.
+        if heartbeat.is_healthy:
+            try:
+                reap(runtime, heartbeat.worker_id)
+            except Exception as error:
+                logger.warning("The reaper has to wait: %s", error.__cause__ or error)
+
+
+def _lock_and_repair(runtime: Runtime, orphan: Orphan, limits: tuple[float, float]) -> bool:
+    was_repaired = False
+
+    def edit(change: Change, loop: LoopRow | None) -> None:
+        nonlocal was_repaired
+        if loop and orphans.remains(change.connection, orphan, *limits):
+            _repair(change, loop, orphan)
+            was_repaired = True
+
+    with about_loop(orphan.loop_id), runtime.fresh_session():
         try:
-            change = Change(runtime)
-            loop = change.lock(found.loop_id, skip_locked=True)
-            if loop is None or not orphans.remains(change.connection, found, *limits):
-                return False
-            _mend(change, loop, found)
-            change.touched.add(loop.id)
-            join(change)
-            session.commit()
+            commit_change(runtime, orphan.loop_id, edit, should_retry=never_retry, skip_locked=True)
         except Exception as error:
             if is_transient(error) and not is_conflict(error):
                 raise
-            logger.exception("Could not repair %s", found.kind)  # The others still get their turn.
+            logger.exception("Could not repair %s", orphan.kind)  # The others are still repaired.
             return False
-        logger.warning("Repaired %s", found.kind)
-    return True
+        if was_repaired:
+            logger.warning("Repaired %s", orphan.kind)
+    return was_repaired
 
 
-def _mend(change: Change, loop: LoopRow, found: Orphan) -> None:
-    if found.kind is Kind.EXPIRED_TURN:
-        _reclaim_turn(change, loop)
-    elif found.kind is Kind.EXPIRED_TOOL and (call := change.open_call(loop, found.row_id)):
-        _reclaim_call(change, loop, call)
-    elif found.kind is Kind.EXPIRED_HOOK and (hook := change.callback(found.row_id)):
-        hook_step.try_again(change, hook, WORKER_LOST)
-    elif found.kind is Kind.LEFTOVER_DRAFT:
-        transitions.fail_draft(change, found.row_id, "No turn was writing it any more.")
-    elif (job := _LOST_JOBS.get(found.kind)) and (row := rung_row(change, job, loop, found.row_id)):
-        change.ring(row, None)
-        change.ring(row, change.now)
-    for each in change.lineage(loop):  # The dead step may have committed a message.
-        transitions.note_pending(change, each)
+def _repair(change: Change, loop: LoopRow, orphan: Orphan) -> None:
+    if kind := _EXPIRED_CLAIMS.get(orphan.kind):
+        match change.row(kind, loop, orphan.row_id):
+            case LoopRow():
+                _reclaim_turn(change, loop)
+            case CallRow() as call:
+                _reclaim_call(change, loop, call)
+            case CallbackRow() as callback:
+                hooks.retry_later(change, callback, WORKER_LOST)
+    elif (kind := _LOST_JOBS.get(orphan.kind)) and (row := change.row(kind, loop, orphan.row_id)):
+        change.schedule(row, None)
+        change.schedule(row, change.now)
+    elif orphan.kind is Kind.LEFTOVER_DRAFT:
+        transitions.fail_draft(change, orphan.row_id, "No turn was writing it any more.")
+    # This advances each of them, which is all that the other kinds need.
+    for each in change.lineage(loop):  # A dead step may have committed a message to any.
+        transitions.refresh_message_due_at(change, each)
 
 
 def _reclaim_turn(change: Change, loop: LoopRow) -> None:
@@ -86,7 +107,7 @@ def _reclaim_turn(change: Change, loop: LoopRow) -> None:
 
 def _reclaim_call(change: Change, loop: LoopRow, call: CallRow) -> None:
     call.reclaims += 1
-    call_transitions.put_back(change, call)
+    call_transitions.make_pending(change, call)
     if call.settlement:  # Only the middleware was running.
         call.attempts -= 1
     else:

@@ -1,6 +1,5 @@
 """Applies the three retention settings: when asked to, and in workers on a timer."""
 
-import logging
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,8 +10,9 @@ from threading import Event
 import sqlalchemy as sa
 
 from flask_solidloop.config import Settings
-from flask_solidloop.engine.api.inputs import FURTHEST
 from flask_solidloop.engine.runtime import Runtime
+from flask_solidloop.engine.runtime.logs import logger
+from flask_solidloop.limits import FURTHEST
 from flask_solidloop.store.queries import loops, pruning
 from flask_solidloop.store.queries.expiry import (
     Expired,
@@ -21,14 +21,15 @@ from flask_solidloop.store.queries.expiry import (
     ExpiredLoops,
 )
 
-logger = logging.getLogger("flask_solidloop")
-
 LONGEST_INTERVAL = 600
 
 
 @dataclass
 class Pruned:
-    """How many of each went. A loop's children, and all that it stored, go with it uncounted."""
+    """What `solidloop.prune()` deleted: the number of `events`, inbound sessions and `loops`.
+
+    A loop's children, and all that it stored, are deleted with it and not counted.
+    """
 
     events: int = 0
     mcp_inbound_sessions: int = 0
@@ -51,14 +52,14 @@ _KINDS: tuple[type[Expired], ...] = ExpiredEvents, ExpiredInboundSessions, Expir
 
 
 def retentions(settings: Settings) -> dict[type[Expired], float]:
-    """The seconds of those that are set."""
+    """The seconds that each kind of row is kept for, if a setting limits that."""
     spans = settings.event_retention, settings.mcp_inbound_session_retention
     chosen = zip(_KINDS, [*spans, settings.loop_retention], strict=True)
     return {kind: min(span, FURTHEST.total_seconds()) for kind, span in chosen if span}
 
 
 def count(runtime: Runtime) -> Pruned:
-    """What is due to go. Only deleting shows what the host's foreign keys hold."""
+    """Count what `prune` would delete. Only deleting shows what the host's foreign keys hold."""
     due = Pruned()
     with _expired(runtime) as (connection, kinds):
         for expired in kinds:
@@ -84,7 +85,7 @@ def batches(runtime: Runtime, pruned: Pruned, *, give_way: bool = False) -> Iter
 
 
 def keep_pruning(runtime: Runtime, stopped: Event) -> None:
-    """A worker's thread. Workers start at different times, and give way to one that is at it."""
+    """The body of a worker's pruner thread. It skips its turn while another worker prunes."""
     spans = retentions(runtime.settings).values()
     interval = min(max(min(spans, default=0) / 10, 1), LONGEST_INTERVAL)
     pause = random.uniform(0, interval / 10)

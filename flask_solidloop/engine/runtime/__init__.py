@@ -1,15 +1,11 @@
-"""What the engine knows of one app. It is `app.extensions["solidloop"]`."""
-
-from __future__ import annotations
+"""What every layer of the engine needs: the app's `Runtime`, its settings, caches and logs."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
-from enum import StrEnum
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
-from uuid import UUID
+from typing import cast
 
 import httpx
 import sqlalchemy as sa
@@ -17,65 +13,42 @@ from flask import Flask
 from flask_sqlalchemy import SQLAlchemy
 from sqlalchemy.orm import Session
 
-from flask_solidloop.agent import Agent
+from flask_solidloop.agent import AnyAgent, agent_for
 from flask_solidloop.config import Settings
 from flask_solidloop.engine.runtime.history_cache import HistoryCache
+from flask_solidloop.engine.runtime.job import Job
 from flask_solidloop.errors import ConfigurationError
+from flask_solidloop.middleware.stack import Stack
+from flask_solidloop.middleware.tool_run import ToolRun
+from flask_solidloop.middleware.turn import Turn
 from flask_solidloop.store import host_session
 from flask_solidloop.store.migrations import check_schema
 from flask_solidloop.store.models import Loop
 from flask_solidloop.store.queries import roles
-from flask_solidloop.store.queries.queue import Queue
+from flask_solidloop.store.queries.batch import Batch
+from flask_solidloop.store.queries.loops import LoopRow
 from flask_solidloop.store.verb_protocol import Verbs, extension_state
-
-if TYPE_CHECKING:
-    from flask_solidloop.engine.streaming.listener import Listener
-    from flask_solidloop.middleware.stack import Stack
-    from flask_solidloop.middleware.tool_run import ToolRun
-    from flask_solidloop.middleware.turn import Turn
-
-AnyAgent = Agent[Any, Any]
-
-NO_ROW = 0
-"""The `row_id` of a job that only has its loop look for new messages."""
-
-
-class JobKind(StrEnum):
-    TURN = "solidloop_turn"
-    TOOL_CALL = "solidloop_tool_call"
-    HOOK = "solidloop_hook"
-
-    @property
-    def queue(self) -> Queue:
-        return Queue.LLM if self is JobKind.TURN else Queue.TOOL
-
-
-@dataclass(frozen=True, slots=True)
-class Job:
-    """A doorbell. It counts only while its row still names it."""
-
-    id: UUID
-    kind: JobKind
-    loop_id: int
-    row_id: int
 
 
 @dataclass(eq=False, repr=False)
 class Runtime:
+    """What the engine knows of one Flask app. It is `app.extensions["solidloop"]`."""
+
     app: Flask
     db: SQLAlchemy
     settings: Settings
     agents: dict[str, type[AnyAgent]]
     llm_middlewares: Stack[Turn]
     tool_middlewares: Stack[ToolRun]
-    ring: Callable[[sa.Connection, Job, datetime], None]
-    """Enqueues a job in the connection's transaction."""
+    enqueue: Callable[[Batch, Job, datetime], None]
+    """Adds a job for that time to a transaction's writes."""
     transports: dict[str, httpx.BaseTransport] = field(default_factory=dict)
     """By agent, in place of its providers' own: see `testing.script`."""
-    stand_in: Callable[[], httpx.BaseTransport] | None = None
+    default_transport: Callable[[], httpx.BaseTransport] | None = None
     """In a test, makes the transport of an agent that has none."""
     history_cache: HistoryCache = field(default_factory=HistoryCache)
-    audiences: dict[int, Listener] = field(default_factory=dict)
+    shared_quirks: frozenset[str] = frozenset()
+    """What one loop has learned about a model that holds for every loop."""
     verbs: Verbs = field(init=False)
     _schema_is_ready = False
 
@@ -84,16 +57,16 @@ class Runtime:
         with self.app.app_context():
             return self.db.engine
 
-    def agent_of(self, loop: Loop) -> AnyAgent:
+    def agent_of(self, loop: Loop | LoopRow) -> AnyAgent:
         if loop.agent not in self.agents:
             raise ConfigurationError(
                 f"This app has no agent {loop.agent!r}. Register it with @solidloop.agent."
             )
-        return self.agents[loop.agent]._of(loop)
+        return agent_for(self.agents[loop.agent], loop)
 
     def transport_of(self, agent: str) -> httpx.BaseTransport | None:
-        if agent not in self.transports and self.stand_in:
-            return self.transports.setdefault(agent, self.stand_in())
+        if agent not in self.transports and self.default_transport:
+            return self.transports.setdefault(agent, self.default_transport())
         return self.transports.get(agent)
 
     def require_schema(self, connection: sa.Connection) -> None:
@@ -101,16 +74,21 @@ class Runtime:
             check_schema(connection)
             self._schema_is_ready = True
 
-    def side_engine(self, *, direct: bool = False) -> sa.Engine:
-        """Connects as the host's engine does, but from a new pool, and commits each statement.
+    @contextmanager
+    def side_engine(self, *, direct: bool = False) -> Iterator[sa.Engine]:
+        """An engine that connects as the host's does, from a new pool, and commits each statement.
 
         A `direct` one goes past PgBouncer, as LISTEN must.
         """
-        url = self.settings.direct_database_uri
-        if direct and url:
-            return sa.create_engine(url, isolation_level="AUTOCOMMIT")
-        pool = self.engine.pool.recreate()
-        return sa.create_engine(self.engine.url, pool=pool, isolation_level="AUTOCOMMIT")
+        if direct and (url := self.settings.direct_database_uri):
+            engine = sa.create_engine(url, isolation_level="AUTOCOMMIT")
+        else:
+            pool = self.engine.pool.recreate()
+            engine = sa.create_engine(self.engine.url, pool=pool, isolation_level="AUTOCOMMIT")
+        try:
+            yield engine
+        finally:
+            engine.dispose()
 
     @contextmanager
     def fresh_session(
@@ -138,12 +116,8 @@ class Runtime:
     @cached_property
     def _usual_role(self) -> str:
         """That of a new connection. The host may set one as it connects."""
-        engine = self.side_engine()
-        try:
-            with engine.connect() as connection:
-                return roles.current(connection)
-        finally:
-            engine.dispose()
+        with self.side_engine() as engine, engine.connect() as connection:
+            return roles.current(connection)
 
     @cached_property
     def _is_stricter(self) -> bool:

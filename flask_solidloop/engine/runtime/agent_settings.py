@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from flask_solidloop.engine.runtime import AnyAgent
+from flask_solidloop.agent import AnyAgent
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.limits import Budget, Compaction, in_seconds
 from flask_solidloop.llm.provider import Provider

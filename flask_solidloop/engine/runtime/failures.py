@@ -1,14 +1,13 @@
-"""What is said and done about a step that went wrong."""
+"""Describes an exception for `loop.error`, and says how long to wait before a retry."""
 
 import random
 import traceback
 
-from flask_solidloop.engine.runtime import AnyAgent
 from flask_solidloop.errors import ConfigurationError, SolidLoopError
 from flask_solidloop.store.states import Reason
 
 LONGEST_BACK_OFF = 60
-SUBJECT_IS_GONE = "The row that this loop was started on has been deleted."
+SUBJECT_DELETED = "The row that this loop was started on has been deleted."
 
 
 def back_off(failures: int, asked: float | None = None) -> float:
@@ -19,7 +18,7 @@ def back_off(failures: int, asked: float | None = None) -> float:
 
 
 def describe(error: BaseException) -> str:
-    """For people. Its first line says what happened."""
+    """The text for people: a first line that says what happened, then any traceback."""
     if isinstance(error, SolidLoopError):
         return str(error)
     headline = traceback.format_exception_only(error)[0].strip().partition("\n")[0]
@@ -28,7 +27,3 @@ def describe(error: BaseException) -> str:
 
 def reason_for(error: BaseException) -> Reason:
     return Reason.CONFIGURATION if isinstance(error, ConfigurationError) else Reason.EXCEPTION
-
-
-def subject_is_gone(agent: AnyAgent) -> bool:
-    return agent._row.subject_id is not None and agent.subject is None

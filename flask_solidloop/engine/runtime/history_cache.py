@@ -1,6 +1,6 @@
-"""What a process remembers of a loop between steps, so that a turn reads only what is new.
+"""Caches what a process has read of a loop, so that the next turn reads only what is new.
 
-It is a cache and nothing more: the locked row says whether each part of it still holds.
+The locked row says whether each part of a cached history still holds.
 """
 
 from dataclasses import dataclass, field, replace
@@ -8,69 +8,99 @@ from datetime import datetime
 from threading import Lock
 
 import sqlalchemy as sa
+from pydantic_core import to_json
 
 from flask_solidloop.store.queries import events, history, loops, sessions
+from flask_solidloop.store.queries.batch import resolved
 from flask_solidloop.store.queries.events import StoredRequest
 from flask_solidloop.store.queries.history import Entry
 from flask_solidloop.store.queries.loops import LoopRow
 from flask_solidloop.store.queries.sessions import SessionRow
 
+MAX_BYTES = 128 * 2**20
+
 
 @dataclass(slots=True)
 class LoopHistory:
-    briefed_at: datetime | None = None
+    """All that a request is built from: the system prompt, the tools and the messages."""
+
+    initialized_at: datetime | None = None
     system_prompt: str | None = None
     sessions: list[SessionRow] = field(default_factory=list)
 
     checkpoint_id: int | None = None
     checkpoint: Entry | None = None
     entries: list[Entry] = field(default_factory=list)
-    """The history that the checkpoint does not stand for."""
+    """The messages that the checkpoint does not stand for."""
 
     last_request: StoredRequest | None = None
+    """The next request is logged as its difference from this one."""
 
-    def read_briefing(self, connection: sa.Connection, loop: LoopRow) -> None:
-        if loop.briefed_at is None or loop.briefed_at != self.briefed_at:
+    _tool_bytes: int = 0
+    _entry_bytes: int = 0
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it holds."""
+        request = len(self.last_request.body) if self.last_request else 0
+        return self._tool_bytes + self._entry_bytes + request + len(self.system_prompt or "")
+
+    def set_sessions(self, rows: list[SessionRow]) -> None:
+        self.sessions = rows
+        self._tool_bytes = len(to_json([row.tools for row in rows]))
+
+    def refresh_tools(self, connection: sa.Connection, loop: LoopRow) -> None:
+        """Read the system prompt and the MCP sessions again, if they have changed."""
+        if loop.initialized_at is None or loop.initialized_at != self.initialized_at:
             self.system_prompt = loops.system_prompt(connection, loop.id)
-            self.sessions = sessions.read(connection, loop.id)
-            self.briefed_at = loop.briefed_at
+            self.set_sessions(sessions.read(connection, loop.id))
+            self.initialized_at = loop.initialized_at
 
-    def read_history(self, connection: sa.Connection, loop: LoopRow) -> None:
+    def refresh_messages(self, connection: sa.Connection, loop: LoopRow) -> None:
+        """Read what has been added to the history, and drop what a new checkpoint replaces."""
         if loop.checkpoint_id is not None and loop.checkpoint_id != self.checkpoint_id:
             self.checkpoint = history.read_checkpoint(connection, loop.checkpoint_id)
             self.checkpoint_id = loop.checkpoint_id
             self.entries = [e for e in self.entries if e.position >= loop.history_from]
+            self._entry_bytes = sum(entry.size for entry in [self.checkpoint, *self.entries])
         start = self.entries[-1].position + 1 if self.entries else loop.history_from
-        self.entries = self.entries + history.read(connection, loop.id, start)
+        new = history.read(connection, loop.id, start)
+        self.entries = self.entries + new
+        self._entry_bytes += sum(entry.size for entry in new)
 
         if loop.last_request_id is None:
             self.last_request = None
-        elif self.last_request is None or self.last_request.event_id != loop.last_request_id:
+        elif not self.last_request or resolved(self.last_request.event_id) != loop.last_request_id:
             self.last_request = events.read_request(connection, loop.last_request_id)
 
 
 class HistoryCache:
-    """Those of the loops that were worked on last."""
+    """The histories of the loops that were worked on last, up to `max_loops` and `MAX_BYTES`."""
 
     def __init__(self) -> None:
-        self.capacity = 32
-        self.quirks: frozenset[str] = frozenset()
-        """What one loop learned of a model that holds for every loop."""
+        self.max_loops = 32
+        self.size = 0
         self._by_loop: dict[int, LoopHistory] = {}
         self._lock = Lock()
 
     def copy_of(self, loop_id: int) -> LoopHistory:
-        """A copy, since what is read into it may yet be rolled back."""
-        known = self._by_loop.get(loop_id)
-        return replace(known) if known else LoopHistory()
+        """Return a copy, since what is read into it may yet be rolled back."""
+        cached = self._by_loop.get(loop_id)
+        return replace(cached) if cached else LoopHistory()
 
-    def keep(self, loop_id: int, memory: LoopHistory) -> None:
+    def put(self, loop_id: int, loop_history: LoopHistory) -> None:
         with self._lock:
-            self._by_loop.pop(loop_id, None)
-            self._by_loop[loop_id] = memory
-            if len(self._by_loop) > self.capacity:
-                del self._by_loop[next(iter(self._by_loop))]
+            self._drop(loop_id)
+            if loop_history.size <= MAX_BYTES:
+                self._by_loop[loop_id] = replace(loop_history)
+                self.size += loop_history.size
+            while len(self._by_loop) > self.max_loops or self.size > MAX_BYTES:
+                self._drop(next(iter(self._by_loop)))
 
     def forget(self, loop_id: int) -> None:
         with self._lock:
-            self._by_loop.pop(loop_id, None)
+            self._drop(loop_id)
+
+    def _drop(self, loop_id: int) -> None:
+        if dropped := self._by_loop.pop(loop_id, None):
+            self.size -= dropped.size

@@ -19,13 +19,13 @@ def about_loop(loop_id: int) -> Iterator[None]:
         _loop_id.reset(token)
 
 
-def label(record: logging.LogRecord) -> bool:
-    """A filter for our logger and the app's."""
+def add_loop_id(record: logging.LogRecord) -> bool:
+    """A log filter that sets `record.loop_id`. Only our own messages get it as a prefix too."""
     if (loop_id := _loop_id.get()) is not None:
         vars(record).setdefault("loop_id", loop_id)
-        if isinstance(record.msg, str):  # A structured logger's is not.
+        if record.name == logger.name:
             record.msg = f"Loop {loop_id}: {record.msg}"
     return True
 
 
-logger.addFilter(label)
+logger.addFilter(add_loop_id)

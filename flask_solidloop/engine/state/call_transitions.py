@@ -7,14 +7,16 @@ something closes it or makes it pending again.
 from collections.abc import Iterable
 from typing import Any
 
+from flask_solidloop.agent import overrides
 from flask_solidloop.content import Content, parts_of
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.state import hooks, idempotency
 from flask_solidloop.engine.state.change import Change
-from flask_solidloop.engine.state.transitions import take_position
+from flask_solidloop.engine.state.transitions import mark_sessions_changed, take_position
 from flask_solidloop.llm.arguments import as_text
 from flask_solidloop.llm.chat import Call
 from flask_solidloop.mcp.results import result_content
+from flask_solidloop.middleware.stack import has_host_layers
 from flask_solidloop.store.queries import calls, messages, sessions
 from flask_solidloop.store.queries.calls import CallRow
 from flask_solidloop.store.queries.loops import LoopRow
@@ -24,7 +26,7 @@ from flask_solidloop.store.states import CallStatus, Role
 OUTCOME_UNKNOWN = "It may or may not have taken effect: check before you try it again."
 
 
-def open_calls(
+def add_calls(
     change: Change,
     loop: LoopRow,
     message_id: int,
@@ -48,7 +50,6 @@ def open_calls(
         for call in calls_made
     ]
     idempotency.reuse_keys(change, loop, new, tools)
-    change.open_calls(loop).extend(new)
     for row in new:
         change.add(row)
     loop.open_calls += len(new)
@@ -57,14 +58,14 @@ def open_calls(
 def has_middleware(runtime: Runtime, agent_name: str) -> bool:
     """Whether the host may have a layer around this agent's calls."""
     agent = runtime.agents.get(agent_name)
-    is_plain = agent and not agent._overrides("configure_tool_middlewares")
-    return not (is_plain and runtime.tool_middlewares._is_built_in)
+    is_plain = agent and not overrides(agent, "configure_tool_middlewares")
+    return not is_plain or has_host_layers(runtime.tool_middlewares)
 
 
 def settle(change: Change, call: CallRow, result: dict[str, Any], *, after: float = 0) -> None:
     """Closes the call with this MCP result, but first has any tool middleware see it."""
     if has_middleware(change.runtime, change.loops[call.loop_id].agent):
-        put_back(change, call, after=after)
+        make_pending(change, call, after=after)
         call.settlement = result
     else:
         status = CallStatus.FAILED if result["isError"] else CallStatus.COMPLETED
@@ -82,42 +83,41 @@ def use_outside_result(change: Change, call: CallRow) -> bool:
 
 
 def close(change: Change, call: CallRow, status: CallStatus, content: Content) -> None:
-    """Gives the call its one result."""
+    """Add the call's result to the history, and give the call its final status."""
     loop = change.loops[call.loop_id]
     if call.edited_arguments is not None and (call.attempts or status is CallStatus.COMPLETED):
         edit = f"[A person changed the arguments to {as_text(call.arguments)}]\n"
         content = edit + content if isinstance(content, str) else [edit, *parts_of(content)]
-    message_id = messages.append(change.connection, loop.id, call.position, Role.TOOL, content)
+    message_id = messages.append(change.writes, loop.id, call.position, Role.TOOL, content)
     change.new_messages.append((loop, message_id))
-    change.open_calls(loop).remove(call)
     loop.open_calls -= 1
-    _move(change, call, status)
+    _set_status(change, call, status)
     call.finished_at, call.settlement = change.now, None
     idempotency.note_outcome(change, call)
 
 
 def park(change: Change, call: CallRow, status: CallStatus) -> None:
-    _move(change, call, status)
+    """Let the call wait, with no job, for a person, a result from outside or a child loop."""
+    _set_status(change, call, status)
     if status in (CallStatus.AWAITING_APPROVAL, CallStatus.INTERRUPTED):
-        hooks.owe_approval_needed(change, call)
+        hooks.schedule_approval_needed(change, call)
 
 
-def put_back(change: Change, call: CallRow, *, after: float = 0) -> None:
-    """Makes it pending again."""
-    _move(change, call, CallStatus.PENDING)
+def make_pending(change: Change, call: CallRow, *, after: float = 0) -> None:
+    """Let the call run again, or for the first time, `after` so many seconds."""
+    _set_status(change, call, CallStatus.PENDING)
     call.not_before = change.after(after) if after else None
 
 
 def note_interruption(change: Change, call: CallRow) -> None:
-    """Its worker could not report on it, so it may have written in its server's session."""
+    """Record that the call may have had an effect, also on its MCP session's state."""
     call.in_doubt = True
     if sessions.note_possible_write(change.connection, call.loop_id, call.name):
-        loop = change.loops[call.loop_id]
-        loop.briefed_at = loop.briefed_at and change.now
+        mark_sessions_changed(change, change.loops[call.loop_id])
 
 
-def _move(change: Change, call: CallRow, status: CallStatus) -> None:
+def _set_status(change: Change, call: CallRow, status: CallStatus) -> None:
     call.status, call.expires_at = status, None
     call.unclaim()
-    change.ring(call, None)
-    change.touched.add(call.loop_id)
+    change.schedule(call, None)
+    change.to_advance.add(call.loop_id)

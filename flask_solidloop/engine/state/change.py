@@ -1,17 +1,22 @@
-"""One transaction's work on one family of loops: the rows that it has locked, and what it owes."""
+"""The rows that one transaction has locked in a family of loops, and what is to be written."""
 
-from __future__ import annotations
-
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
+from operator import attrgetter
 from typing import Any, TypeAlias
 from uuid import UUID, uuid4
 
-from flask_solidloop.engine.runtime import Job, JobKind, Runtime
+import sqlalchemy as sa
+
+from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.runtime.history_cache import LoopHistory
+from flask_solidloop.engine.runtime.job import Job, JobKind
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.store.queries import callbacks, calls, loops, queue
+from flask_solidloop.store.queries.batch import Batch
 from flask_solidloop.store.queries.callbacks import CallbackRow
 from flask_solidloop.store.queries.calls import CallRow
 from flask_solidloop.store.queries.loops import LoopRow
@@ -20,6 +25,7 @@ from flask_solidloop.store.queries.rows import WorkRow
 from flask_solidloop.store.states import LoopStatus
 
 Control: TypeAlias = Callable[["Change"], object]
+"""A call of the host's, such as `loop.stop()`, that waits to be applied."""
 
 JOB_KINDS: dict[type[WorkRow], JobKind] = {
     LoopRow: JobKind.TURN,
@@ -30,13 +36,14 @@ JOB_KINDS: dict[type[WorkRow], JobKind] = {
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """The right to run one step, with the rows as they stood when it was granted."""
+    """The right to run one step, with the rows as they were when it was granted."""
 
     token: UUID
-    work: WorkRow
+    row: WorkRow
+    """The loop for a turn, the call for a tool call, or the callback for a hook."""
     lineage: list[LoopRow]
     """The root first, the step's own loop last."""
-    memory: LoopHistory
+    history: LoopHistory
 
     @property
     def loop(self) -> LoopRow:
@@ -44,133 +51,155 @@ class Claim:
 
 
 class Change:
-    """It works in the transaction of `db.session`. `commit.conclude` writes it."""
+    """A unit of work in the transaction of `db.session`. `commit.py` makes one, and writes it."""
 
     now: datetime
+    """The database's time when the last lock was granted."""
 
-    def __init__(self, runtime: Runtime, takes: frozenset[Queue] = frozenset()) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.session = runtime.db.session()
         self.session.flush()
-        self.connection = self.session.connection()
-        if getattr(self.connection.connection.dbapi_connection, "autocommit", False):
+        self._connection = self.session.connection()
+        if getattr(self._connection.connection.dbapi_connection, "autocommit", False):
             raise ConfigurationError(
                 "Flask-SolidLoop needs transactions. Remove isolation_level='AUTOCOMMIT' from "
                 "SQLALCHEMY_ENGINE_OPTIONS."
             )
-        runtime.require_schema(self.connection)
-        self.takes = takes
-        """The queues from which this thread would run a step itself, in place of a job."""
-        self.runs_hooks = True
-        """Not in the last attempt to record a failure, which their writes may be the cause of."""
-        self.claimed: Claim | None = None
+        runtime.require_schema(self._connection)
+        self.writes = Batch(self._connection)
         self.loops: dict[int, LoopRow] = {}
-        self.touched: set[int] = set()
+        self._rows: dict[int, list[CallRow | CallbackRow]] = defaultdict(list)
+        """By loop: the calls and callbacks that have been read or added."""
+
+        self.to_advance: set[int] = set()
         """The loops whose next step has yet to be decided."""
         self.controls: list[Control] = []
-        """What the step's own code asked for, to be applied after its result."""
         self.new_messages: list[tuple[LoopRow, int]] = []
-        self.told_status: dict[int, LoopStatus] = {}
-        self.saved: set[int] = set()
-        """The loops that have changed, for their viewers."""
-        self._open_calls: dict[int, list[CallRow]] = {}
-        self._others: list[CallRow | CallbackRow] = []
+        """The messages that `on_message` has yet to be called for."""
+        self.reported_status: dict[int, LoopStatus] = {}
+        """By loop: the status that `on_status` last saw."""
+        self.runs_hooks = True
+        """False in a last attempt to commit, since a hook's writes may be why it fails."""
+
+        self.claimable_queues: frozenset[Queue] = frozenset()
+        """If the next step is of one of these, this thread claims it, and no job is needed."""
+        self.claim: Claim | None = None
+        self.changed_loop_ids: set[int] = set()
+
+    @property
+    def connection(self) -> sa.Connection:
+        """The transaction's connection, with `writes` sent, so that a query sees them."""
+        return self.writes.connection
 
     def lock(self, loop_id: int, *, skip_locked: bool = False) -> LoopRow | None:
-        """Locks and reads a loop and its ancestors. `None` if it is gone, or was skipped."""
+        """Lock and read a loop and its ancestors. `None` if it is deleted, or was skipped."""
         if loop_id not in self.loops:
-            self.adopt(loops.lock_lineage(self.connection, loop_id, skip_locked=skip_locked))
+            self.add_loops(loops.lock_lineage(self._connection, loop_id, skip_locked=skip_locked))
         loop = self.loops.get(loop_id)
         return loop if loop and self.loops.keys() >= set(loop.ancestors) else None
 
-    def adopt(self, locked: loops.Locked) -> None:
+    def add_loops(self, locked: loops.Locked) -> None:
         for loop, self.now in locked:
             self.loops.setdefault(loop.id, loop)
-            self.told_status.setdefault(loop.id, loop.status)
+            self.reported_status.setdefault(loop.id, loop.status)
 
     def lineage(self, loop: LoopRow) -> list[LoopRow]:
+        """The loop's ancestors from the root down, and then the loop."""
         return [*(self.loops[ancestor] for ancestor in loop.ancestors), loop]
 
     def children(self, loop: LoopRow) -> dict[int, LoopRow]:
-        """Those that its open calls wait for, locked."""
-        ids = [call.child_id for call in self.open_calls(loop) if call.child_id]
+        """Lock and return the child loops that its open calls wait for."""
+        ids = [call.child_id for call in self.calls_to_advance(loop) if call.child_id]
         if missing := [child for child in ids if child not in self.loops]:
-            self.adopt(loops.lock_descendants(self.connection, missing))
+            self.add_loops(loops.lock_descendants(self._connection, missing))
         return {child: self.loops[child] for child in ids if child in self.loops}
 
-    def open_calls(self, loop: LoopRow) -> list[CallRow]:
-        if loop.id not in self._open_calls:
-            found = calls.still_open(self.connection, loop.id) if loop.open_calls else []
-            self._open_calls[loop.id] = found
-            self._others += found
-        return self._open_calls[loop.id]
-
-    def recall(self, claim: Claim) -> None:
-        """Spares the query for a loop's only open call, if nothing has changed since its claim."""
-        loop, call = self.loops[claim.loop.id], claim.work
-        is_same = loop.revision == claim.loop.revision and loop.open_calls == 1
-        if is_same and isinstance(call, CallRow) and loop.id not in self._open_calls:
-            self._open_calls[loop.id] = [replace(call)]
-            self._others += self._open_calls[loop.id]
-
-    def open_call(self, loop: LoopRow, call_id: int) -> CallRow | None:
-        return next((call for call in self.open_calls(loop) if call.id == call_id), None)
-
-    def callback(self, callback_id: int) -> CallbackRow | None:
-        if row := callbacks.read(self.connection, callback_id):
+    def row(self, kind: JobKind, loop: LoopRow, row_id: int) -> WorkRow | None:
+        """Read the row that a job or a claim of this kind is for. `None` if it is deleted."""
+        if kind is JobKind.TURN:
+            return loop
+        read = calls.read if kind is JobKind.TOOL_CALL else callbacks.read
+        for known in self._rows[loop.id]:
+            if known.id == row_id and JOB_KINDS[type(known)] is kind:
+                return known
+        if row := read(self._connection, row_id):
             self.add(row)
         return row
 
-    def forget(self, loop: LoopRow) -> None:
-        """It has been deleted, with its descendants."""
-        gone = {
-            other.id for other in self.loops.values() if loop.id in (other.id, *other.ancestors)
-        }
-        self.loops = {key: other for key, other in self.loops.items() if key not in gone}
-        self.new_messages = [entry for entry in self.new_messages if entry[0].id not in gone]
-        self._others = [row for row in self._others if row.loop_id not in gone]
-        self.touched -= gone
-        self.saved |= gone
-        if self.claimed and self.claimed.loop.id in gone:
-            self.claimed = None
+    def open_calls(self, loop: LoopRow) -> list[CallRow]:
+        """All the loop's calls that have no result yet, in order."""
+        return self._open_calls(loop, calls.all_open)
+
+    def calls_to_advance(self, loop: LoopRow) -> list[CallRow]:
+        """Enough of `open_calls` to decide what runs next: see `calls.representatives`."""
+        read = partial(calls.representatives, now=self.now, is_live=loop.status.is_live)
+        return self._open_calls(loop, read)
+
+    def _open_calls(self, loop: LoopRow, read: Callable[..., list[CallRow]]) -> list[CallRow]:
+        known = [row for row in self._rows[loop.id] if isinstance(row, CallRow)]
+        found = [call for call in known if call.status.is_open]
+        if len(found) < loop.open_calls:
+            others = read(self._connection, loop.id, [call.id for call in known if call.id])
+            self._rows[loop.id] += others
+            found += others
+        return sorted(found, key=attrgetter("position"))
 
     def add(self, row: CallRow | CallbackRow) -> None:
-        self._others.append(row)
+        """Have `save` write this row."""
+        self._rows[row.loop_id].append(row)
+
+    def forget(self, deleted: LoopRow) -> None:
+        """Drop a loop that has been deleted, and its descendants, from what is to be done."""
+        gone = {key for key, loop in self.loops.items() if deleted.id in (key, *loop.ancestors)}
+        self.loops = {key: loop for key, loop in self.loops.items() if key not in gone}
+        self.new_messages = [entry for entry in self.new_messages if entry[0].id not in gone]
+        self.to_advance -= gone
+        self.changed_loop_ids |= gone
+        if self.claim and self.claim.loop.id in gone:
+            self.claim = None
 
     def read_clock(self) -> None:
-        self.now = loops.clock(self.connection)
+        self.now = loops.clock(self._connection)
 
     def after(self, seconds: float) -> datetime:
         return self.now + timedelta(seconds=seconds)
 
-    def ring(self, work: WorkRow, at: datetime | None) -> None:
-        """Has one job come for this row at that time, or none."""
+    def schedule(self, row: WorkRow, at: datetime | None) -> None:
+        """Schedule this row's job for `at`, replacing a later one. `None` cancels it."""
         if at is None:
-            work.due_at = work.job_id = None
-        elif work.due_at is None or work.due_at > max(at, self.now):
-            work.due_at, work.job_id = max(at, self.now), uuid4()
+            row.due_at = row.job_id = None
+        elif row.due_at is None or row.due_at > max(at, self.now):
+            row.due_at, row.job_id = max(at, self.now), uuid4()
 
-    def claim(self, loop: LoopRow, work: WorkRow) -> None:
-        work.claim, work.lease_until = uuid4(), self.after(self.runtime.settings.lease_seconds)
-        memory = self.runtime.history_cache.copy_of(loop.id)
-        self.claimed = Claim(work.claim, work, self.lineage(loop), memory)
+    def grant_claim(self, loop: LoopRow, row: WorkRow) -> None:
+        """Give this thread the step of `row`, with a new token and a lease."""
+        row.claim, row.lease_until = uuid4(), self.after(self.runtime.settings.lease_seconds)
+        history = self.runtime.history_cache.copy_of(loop.id)
+        self.claim = Claim(row.claim, row, self.lineage(loop), history)
         loop.unknown_since = None
 
     def save(self) -> None:
-        changed = {row.loop_id for row in self._others if self._save(row, row.loop_id)}
+        """Send the changed rows, their jobs and all other `writes` in one round trip."""
+        written: list[tuple[WorkRow, dict[str, Any]]] = []
         for loop in self.loops.values():
-            if loop.id in changed or loop.changes():
+            changed = [(row, changes) for row in self._rows[loop.id] if (changes := row.changes())]
+            if changed or loop.changes():
                 loop.revision += 1
                 loop.updated_at = self.now
-                self._save(loop, loop.id)
-                self.saved.add(loop.id)
+                self.changed_loop_ids.add(loop.id)
+                for row, changes in [*changed, (loop, loop.changes())]:
+                    self._write(row, changes, loop.id)
+                    written.append((row, changes))
+        self.writes.send()
+        for each, changes in written:
+            each.mark_stored(changes)
 
-    def _save(self, row: WorkRow, loop_id: int) -> dict[str, Any]:
-        replaced, changes = row.saved("job_id"), row.save(self.connection)
+    def _write(self, row: WorkRow, changes: dict[str, Any], loop_id: int) -> None:
+        row.write(self.writes, changes)
         if "job_id" in changes:
-            if replaced:
-                queue.remove(self.connection, replaced)
+            if replaced := row.stored["job_id"]:
+                queue.remove(self.writes, replaced)
             if row.job_id and row.due_at:
                 job = Job(row.job_id, JOB_KINDS[type(row)], loop_id, row.id)
-                self.runtime.ring(self.connection, job, row.due_at)
-        return changes
+                self.runtime.enqueue(self.writes, job, row.due_at)

@@ -1,79 +1,111 @@
-"""Brings a change to rest and writes it."""
+"""The two ways to change a loop: in a worker's own transaction, or in the host's."""
 
-import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
 
+from flask_solidloop.engine.runtime import Runtime
+from flask_solidloop.engine.runtime.logs import logger
 from flask_solidloop.engine.state import call_transitions, hooks, transitions
 from flask_solidloop.engine.state.change import Change, Claim
 from flask_solidloop.engine.state.next_step import advance
 from flask_solidloop.errors import InvalidTransition, SolidLoopError
-from flask_solidloop.store.host_session import expire_ours
+from flask_solidloop.store import host_session
 from flask_solidloop.store.queries import live
 from flask_solidloop.store.queries.calls import CallRow
+from flask_solidloop.store.queries.loops import LoopRow
 from flask_solidloop.store.states import Reason
-
-logger = logging.getLogger("flask_solidloop")
+from flask_solidloop.store.transactions import is_transient, sleep_before_retry
 
 MAX_HOOK_ROUNDS = 50
 
 
-def conclude(change: Change) -> None:
-    """Runs hooks, applies their controls and advances loops, until none has anything to add."""
-    rounds = 0
+def commit_change(
+    runtime: Runtime,
+    loop_id: int,
+    edit: Callable[[Change, LoopRow | None], object],
+    *,
+    should_retry: Callable[[Exception], bool] = is_transient,
+    announce: Callable[[set[int]], None] | None = None,
+    skip_locked: bool = False,
+) -> Claim | None:
+    """Lock a loop, let `edit` change it, decide what runs next, and commit `db.session`.
+
+    `edit` gets `None` for a loop that is deleted, or that `skip_locked` skipped. After an error
+    the transaction is rolled back, and all is done again if `should_retry` says so. Viewers are
+    notified in the transaction, or by `announce` after it. Returns the step that was claimed for
+    this thread, if any.
+    """
+    session = runtime.db.session()
+    for attempt in count():
+        try:
+            has_host_code_run = bool(host_session.connections_of(session))
+            change = Change(runtime)
+            if has_host_code_run:
+                runtime.restore_role(change.connection)
+            edit(change, change.lock(loop_id, skip_locked=skip_locked))
+            _advance_and_save(change)
+            if change.claim:
+                _read_history(change, change.claim)
+            if not announce:
+                live.announce(change.connection, change.changed_loop_ids)
+            host_session.commit_keeping_rows(session)
+            break
+        except Exception as error:
+            host_session.roll_back(session)
+            if not should_retry(error):
+                raise
+            if is_transient(error):
+                sleep_before_retry(error, attempt)
+    _update_cache(change)
+    if announce:
+        announce(change.changed_loop_ids)
+    return change.claim
+
+
+def never_retry(error: Exception) -> bool:
+    return False
+
+
+@contextmanager
+def change_in_host_transaction(runtime: Runtime) -> Iterator[Change]:
+    """Yield a change, then decide what runs next and write it. The host commits."""
+    yield (change := Change(runtime))
+    _advance_and_save(change)
+    host_session.expire_ours(change.session)
+    live.announce(change.connection, change.changed_loop_ids)
+
+
+def _advance_and_save(change: Change) -> None:
+    """Run hooks and pending controls, decide each loop's next step, then write the changed rows."""
+    hook_rounds = 0
     while True:
-        if hooks.tell(change):
-            rounds += 1
-        if change.controls and rounds > MAX_HOOK_ROUNDS:
-            _break_cycle(change)
+        hook_rounds += hooks.run_pending(change)
+        if change.controls and hook_rounds > MAX_HOOK_ROUNDS:
+            _fail_for_endless_hooks(change)
         elif change.controls:
-            _apply_control(change)
-        elif change.touched:
+            _apply_next_control(change)
+        elif change.to_advance:
             # A child has the larger id, and goes first, since its parent reads its status.
-            change.touched.remove(deepest := max(change.touched))
+            change.to_advance.remove(deepest := max(change.to_advance))
             advance(change, change.loops[deepest])
         else:
             break
-    if change.claimed:
-        _confirm(change, change.claimed, after_hooks=rounds > 0)
+    if change.claim:
+        _recheck_claim(change, change.claim, after_hooks=hook_rounds > 0)
     change.save()
 
 
-def join(change: Change) -> None:
-    """For a caller's transaction, which the caller commits."""
-    conclude(change)
-    expire_ours(change.session)
-    if change.saved:
-        live.announce(change.connection, change.saved)
-
-
-def commit(change: Change) -> Claim | None:
-    """For workers, whose transaction it is. Returns the step that this thread is to run next."""
-    conclude(change)
-    if claim := change.claimed:
-        if claim.work is claim.loop:
-            claim.memory.read_history(change.connection, claim.loop)
-        if isinstance(claim.work, CallRow) or (claim.work is claim.loop and claim.loop.briefed_at):
-            claim.memory.read_briefing(change.connection, claim.loop)
-    change.session.commit()
-
-    history_cache = change.runtime.history_cache
-    for loop in change.loops.values():
-        if not loop.status.is_live:
-            history_cache.forget(loop.id)
-    if claim and claim.loop.status.is_live:
-        history_cache.keep(claim.loop.id, claim.memory)
-    return claim
-
-
-def _apply_control(change: Change) -> None:
+def _apply_next_control(change: Change) -> None:
     try:
         change.controls.pop(0)(change)
     except InvalidTransition as error:  # Its caller has returned, so there is nobody to raise to.
         logger.warning("A call from inside a step had no effect: %s", error)
     except SolidLoopError as error:  # A foreign key has refused a delete.
-        hooks.blame(change, change.loops[min(change.loops)], str(error))
+        hooks.fail_for_host_error(change, change.loops[min(change.loops)], str(error))
 
 
-def _break_cycle(change: Change) -> None:
+def _fail_for_endless_hooks(change: Change) -> None:
     change.controls.clear()
     for loop in change.loops.values():
         if loop.status.is_live:
@@ -81,14 +113,31 @@ def _break_cycle(change: Change) -> None:
             transitions.fail(change, loop, Reason.HOOK_ERROR, why)
 
 
-def _confirm(change: Change, claim: Claim, *, after_hooks: bool) -> None:
-    """Hooks ran after the claim, and may have halted the loop or used up the lease."""
-    work = claim.work
-    if isinstance(work, CallRow) and work.claim == claim.token and not claim.loop.status.is_live:
-        call_transitions.put_back(change, work)
-        work.attempts -= 1
-    if work.claim != claim.token:
-        change.claimed = None
+def _recheck_claim(change: Change, claim: Claim, *, after_hooks: bool) -> None:
+    """Hooks that ran after the claim may have halted the loop, or used up the lease."""
+    row = claim.row
+    if isinstance(row, CallRow) and row.claim == claim.token and not claim.loop.status.is_live:
+        call_transitions.make_pending(change, row)
+        row.attempts -= 1
+    if row.claim != claim.token:
+        change.claim = None
     elif after_hooks:
         change.read_clock()
-        work.lease_until = change.after(change.runtime.settings.lease_seconds)
+        row.lease_until = change.after(change.runtime.settings.lease_seconds)
+
+
+def _read_history(change: Change, claim: Claim) -> None:
+    """Read what the claimed step needs now, so that it can run without a connection."""
+    is_turn = claim.row is claim.loop
+    if is_turn:
+        claim.history.refresh_messages(change.connection, claim.loop)
+    if isinstance(claim.row, CallRow) or (is_turn and claim.loop.initialized_at):
+        claim.history.refresh_tools(change.connection, claim.loop)
+
+
+def _update_cache(change: Change) -> None:
+    if change.claim:
+        change.runtime.history_cache.put(change.claim.loop.id, change.claim.history)
+    for loop in change.loops.values():
+        if not loop.status.is_live:
+            change.runtime.history_cache.forget(loop.id)

@@ -1,10 +1,11 @@
-"""What the host can ask of a locked loop."""
+"""The host's controls of a locked loop: pause, resume, stop, freeze, delete and so on."""
 
+from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 from flask_solidloop.engine.state import call_transitions, transitions
 from flask_solidloop.engine.state.change import Change
-from flask_solidloop.engine.steps.turn import admission
 from flask_solidloop.errors import InvalidTransition
 from flask_solidloop.limits import Budget
 from flask_solidloop.store.models import Loop
@@ -22,18 +23,27 @@ def pause(change: Change, loop: LoopRow) -> None:
 
 
 def resume(change: Change, loop: LoopRow, budget: Budget | None = None) -> None:
-    require_thawed(loop)
+    require_not_frozen(loop)
     if loop.status in (LoopStatus.COMPLETED, LoopStatus.STOPPED):
         raise InvalidTransition(f"Loop {loop.id} has {loop.status}. Reopen it with send().")
     require_awaited(change, loop)
     if budget is not None:
-        named = {part: limit for part, limit in admission.stored(budget).items() if limit}
+        named = {part: str(limit) for part, limit in vars(budget).items() if limit is not None}
         loop.budget = (loop.budget or {}) | named
     if not loop.status.is_live:
-        transitions.revive(change, loop)
+        transitions.reopen(change, loop)
         for child in change.children(loop).values():
             if child.status is LoopStatus.PAUSED and not child.frozen:
                 resume(change, child)
+
+
+def merged_budget(resumed: dict[str, Any] | None, agents_budget: Budget | None) -> Budget | None:
+    """The parts that `resume(budget=)` has set, and the agent's own for the rest."""
+    if not resumed:
+        return agents_budget
+    kinds: dict[str, Any] = {"tokens": lambda t: int(Decimal(t)), "cost": Decimal, "seconds": float}
+    named = {name: kinds[name](text) for name, text in resumed.items() if text is not None}
+    return replace(agents_budget or Budget(), **named)
 
 
 def stop(change: Change, loop: LoopRow) -> None:
@@ -44,12 +54,12 @@ def stop(change: Change, loop: LoopRow) -> None:
 
 
 def cancel_calls(change: Change, loop: LoopRow) -> None:
-    """Those of the loops below it too, which stop. A failed one stays so, with nothing open."""
+    """Cancel the open calls of the loop and of its descendants, and stop those that are live."""
     change.save()
-    ids = loops.unsettled_descendants(change.connection, loop.id)
-    change.adopt(loops.lock_descendants(change.connection, ids))
+    ids = loops.unfinished_descendants(change.connection, loop.id)
+    change.add_loops(loops.lock_descendants(change.connection, ids))
     for member in [*(change.loops[below] for below in sorted(ids, reverse=True)), loop]:
-        for call in list(change.open_calls(member)):
+        for call in change.open_calls(member):
             what = f"The call was cancelled. {call_transitions.OUTCOME_UNKNOWN}"
             told = what if call.attempts else "The call was cancelled, and did not run."
             call.in_doubt = call.attempts > 0
@@ -66,20 +76,20 @@ def _stop_alone(change: Change, loop: LoopRow) -> None:
         loop.error = None
     loop.needs_turn, loop.message_due_at, loop.not_before = False, None, None
     transitions.set_status(change, loop, LoopStatus.STOPPED)
-    change.touched.add(loop.id)
+    change.to_advance.add(loop.id)
 
 
 def freeze(change: Change, loop: LoopRow) -> None:
     if loop.status.is_live:
         transitions.pause(change, loop, Reason.FROZEN)
     loop.frozen = True
-    change.touched.add(loop.id)
+    change.to_advance.add(loop.id)
 
 
 def unfreeze(change: Change, loop: LoopRow) -> None:
     if loop.frozen:
         loop.frozen = False
-        change.touched.add(loop.id)
+        change.to_advance.add(loop.id)
         if loop.reason is Reason.FROZEN:
             resume(change, loop)
 
@@ -87,7 +97,7 @@ def unfreeze(change: Change, loop: LoopRow) -> None:
 def withdraw(change: Change, loop: LoopRow, message_id: int | None = None) -> None:
     """Cancels this pending message, or all of them."""
     messages.withdraw(change.connection, loop.id, message_id)
-    transitions.note_pending(change, loop)
+    transitions.refresh_message_due_at(change, loop)
 
 
 def update_state(change: Change, loop: LoopRow, values: dict[str, Any]) -> None:
@@ -96,21 +106,21 @@ def update_state(change: Change, loop: LoopRow, values: dict[str, Any]) -> None:
 
 
 def delete(change: Change, loop: LoopRow) -> None:
-    """Steps in flight find their claims gone, and a parent gets an error result."""
+    """Delete the loop. Its running steps find their claims gone, and a parent gets an error."""
     with deleting(change.connection, f"loop {loop.id}"):
         loops.delete(change.connection, loop.id)
     live.sweep(change.connection)
     change.forget(loop)
-    change.touched.update(loop.ancestors[-1:])
+    change.to_advance.update(loop.ancestors[-1:])
 
 
-def require_thawed(loop: LoopRow | Loop) -> None:
+def require_not_frozen(loop: LoopRow | Loop) -> None:
     if loop.frozen:
         raise InvalidTransition(f"Loop {loop.id} is frozen. Call unfreeze() first.")
 
 
 def require_awaited(change: Change, loop: LoopRow) -> None:
-    """Refuses to revive a child whose parent was told that it failed, and may have replaced it."""
+    """Refuse to reopen a child whose parent was told that it failed, and may have replaced it."""
     if loop.ancestors and loop.status in (LoopStatus.FAILED, LoopStatus.STOPPED):
         parent = change.loops[loop.ancestors[-1]]
         waiting = [call for call in change.open_calls(parent) if call.status == "delegated"]

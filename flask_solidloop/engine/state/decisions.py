@@ -29,8 +29,8 @@ def approve(
     if edit is not None and not is_unchanged:
         call.edited_arguments, call.filled_arguments = edit, as_text(filled)
     call.approved, call.error, call.failures = True, None, 0
-    _sign(change, call, by)
-    call_transitions.put_back(change, call)
+    _record_decider(change, call, by)
+    call_transitions.make_pending(change, call)
 
 
 def reject(change: Change, call: CallRow, by: str | None, reason: str) -> None:
@@ -38,13 +38,13 @@ def reject(change: Change, call: CallRow, by: str | None, reason: str) -> None:
         return
     if call.status is not CallStatus.AWAITING_APPROVAL:
         raise _too_late(call, "does not wait for approval")
-    _sign(change, call, by)
+    _record_decider(change, call, by)
     told = f"A person rejected the call. {reason}".strip()
     call_transitions.close(change, call, CallStatus.REJECTED, told)
 
 
 def settle(change: Change, call: CallRow, by: str | None, result: Json) -> None:
-    """`complete` and `fail`. With `by` it is a person's verdict, and without, another system's.
+    """`complete` and `fail`. With `by` it is a person's decision, and without, another system's.
 
     A result that cannot close the call is kept as its `outside_result`.
     """
@@ -59,7 +59,7 @@ def settle(change: Change, call: CallRow, by: str | None, result: Json) -> None:
             raise _too_late(call, "is being run again")
         call.outside_result = call.outside_result or result  # The tool may be about to defer.
     elif by or result["isError"] or not call.lost_writes:
-        _sign(change, call, by)
+        _record_decider(change, call, by)
         call.in_doubt = False
         call_transitions.settle(change, call, result)
     else:
@@ -73,10 +73,8 @@ def _settle_late(change: Change, call: CallRow, by: str | None, result: Json) ->
             return
         if by:
             raise _too_late(call, "has another result")
-    if not call.status.is_open:
-        change.add(call)
     call.outside_result = call.outside_result or result
-    for repeat in list(change.open_calls(change.loops[call.loop_id])):
+    for repeat in change.open_calls(change.loops[call.loop_id]):
         if repeat is not call and repeat.idempotency_key == call.idempotency_key:
             repeat.outside_result = repeat.outside_result or result
             if repeat.status is CallStatus.DEFERRED:
@@ -89,15 +87,15 @@ def retry(change: Change, call: CallRow, by: str | None) -> None:
     if call.status not in (CallStatus.DEFERRED, CallStatus.INTERRUPTED):
         raise _too_late(call, "is neither deferred nor interrupted")
     call.in_doubt, call.reclaims, call.failures = False, 0, 0
-    _sign(change, call, by)
-    call_transitions.put_back(change, call)
+    _record_decider(change, call, by)
+    call_transitions.make_pending(change, call)
 
 
-def _sign(change: Change, call: CallRow, by: str | None) -> None:
-    # A settlement by nobody in particular does not wipe out who approved the call.
+def _record_decider(change: Change, call: CallRow, by: str | None) -> None:
+    # A result without `by` does not erase who approved the call.
     if by or not call.decided_at:
         call.decided_by, call.decided_at = by, change.now
-    change.touched.add(call.loop_id)
+    change.to_advance.add(call.loop_id)
 
 
 def _too_late(call: CallRow, what: str) -> InvalidTransition:

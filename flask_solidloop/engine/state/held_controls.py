@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from types import MappingProxyType
 
 from flask_solidloop.engine.state.change import Change, Control
-from flask_solidloop.engine.state.transitions import note_pending
-from flask_solidloop.store.models import Loop
+from flask_solidloop.engine.state.transitions import refresh_message_due_at
+from flask_solidloop.store.models.loop import Loop, root_id_of
 from flask_solidloop.store.queries import messages
 from flask_solidloop.store.queries.loops import LoopRow
 
@@ -20,24 +20,26 @@ _held: ContextVar[Mapping[int, list[Control]]] = ContextVar("held", default=Mapp
 
 
 @dataclass(frozen=True)
-class Sent:
-    """The control for a message, whose row is written at once. It holds even if the step fails,
-    since the step's code may have committed that row."""
+class SentMessage:
+    """The control that tells a loop of a message whose row has been written already.
+
+    It is applied even if the step fails, since the step's code may have committed that row.
+    """
 
     loop_id: int
     message_id: int
 
     def __call__(self, change: Change) -> None:
         if loop := change.lock(self.loop_id):
-            note_pending(change, loop)
+            refresh_message_due_at(change, loop)
 
-    def take_back(self, change: Change) -> None:
+    def withdraw(self, change: Change) -> None:
         messages.withdraw(change.connection, self.loop_id, self.message_id)
 
 
 @contextmanager
 def holding_controls(loop: LoopRow, controls: list[Control]) -> Iterator[None]:
-    """Inside, `controls` collects those on any loop of this one's family."""
+    """Inside the block, controls on any loop of this family are added to `controls`."""
     token = _held.set({**_held.get(), loop.root_id: controls})
     try:
         yield
@@ -45,12 +47,12 @@ def holding_controls(loop: LoopRow, controls: list[Control]) -> Iterator[None]:
         _held.reset(token)
 
 
-def held_for(loop: Loop) -> list[Control] | None:
-    """That list, if the caller is inside a step of this loop's family."""
+def held_controls_for(loop: Loop) -> list[Control] | None:
+    """The list to add a control to, if the caller runs inside a step of this loop's family."""
     held = _held.get()
-    return held.get((loop._ancestors or [loop.id])[0]) if held else None
+    return held.get(root_id_of(loop)) if held else None
 
 
-def held_for_any(root_ids: Iterable[int]) -> list[Control] | None:
+def held_controls_for_any(root_ids: Iterable[int]) -> list[Control] | None:
     held = _held.get()
     return next((held[root_id] for root_id in root_ids if root_id in held), None)

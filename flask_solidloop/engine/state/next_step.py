@@ -8,7 +8,7 @@ from flask_solidloop.engine.state.change import Change
 from flask_solidloop.engine.state.transitions import (
     deliver_due,
     message_is_due,
-    revive,
+    reopen,
     set_status,
     take_position,
 )
@@ -19,62 +19,66 @@ from flask_solidloop.store.queries.loops import LoopRow
 from flask_solidloop.store.queries.queue import Queue
 from flask_solidloop.store.states import CallStatus, LoopStatus, WaitingFor
 
-_WRITES_STAND = "Its changes to the app's database were kept."
+_WRITES_KEPT = "Its changes to the app's database were kept."
 
 
 def advance(change: Change, loop: LoopRow) -> None:
-    """It may be called at any time and any number of times: a second call changes nothing."""
-    for call in list(change.open_calls(loop)):
+    """Set the loop's status, and claim or schedule its next step.
+
+    It may be called at any time and any number of times: a second call changes nothing.
+    """
+    calls = change.calls_to_advance(loop)
+    for call in calls:
         _end_wait(change, loop, call)
 
     can_reopen = loop.status.has_ended and not loop.frozen
     if can_reopen and message_is_due(change, loop):
-        revive(change, loop)
+        reopen(change, loop)
+        calls = change.calls_to_advance(loop)  # Now that it is live, more of them need a job.
         if not loop.open_calls:
             deliver_due(change, loop)
 
     if change.new_messages and loop.status.is_live:
-        change.touched.add(loop.id)  # `on_message` has its say first.
+        change.to_advance.add(loop.id)  # Come back after `on_message`, which may halt the loop.
     elif not loop.status.is_live:
-        change.ring(loop, loop.message_due_at if can_reopen else None)
+        change.schedule(loop, loop.message_due_at if can_reopen else None)
     elif loop.claim:
-        pass
+        pass  # A turn is running, and its commit comes back here.
     elif loop.open_calls:
-        change.ring(loop, None)
-        _advance_calls(change, loop)
+        change.schedule(loop, None)
+        _advance_calls(change, loop, calls)
     elif loop.needs_turn or message_is_due(change, loop):
         _advance_turn(change, loop)
     elif loop.message_due_at and loop.next_position == 0:
         _wait(change, loop, WaitingFor.SCHEDULE, until=loop.message_due_at)
     else:
         set_status(change, loop, LoopStatus.COMPLETED)
-        change.ring(loop, loop.message_due_at)
+        change.schedule(loop, loop.message_due_at)
 
 
 def _advance_turn(change: Change, loop: LoopRow) -> None:
     if loop.not_before and loop.not_before > change.now:
         _wait(change, loop, WaitingFor.RETRY, until=loop.not_before)
-    elif loop.job_id is None and _hands_off(change, loop, Queue.LLM):
+    elif loop.job_id is None and _can_claim(change, loop, Queue.LLM):
         deliver_due(change, loop)
-        loop.draft_id = messages.open_draft(change.connection, loop.id, take_position(loop))
+        loop.draft_id = messages.open_draft(change.writes, loop.id, take_position(loop))
         loop.not_before = None
-        change.claim(loop, loop)
+        change.grant_claim(loop, loop)
         set_status(change, loop, LoopStatus.RUNNING)
     else:
-        change.ring(loop, change.now)
+        change.schedule(loop, change.now)
         _await_worker(change, loop)
 
 
-def _advance_calls(change: Change, loop: LoopRow) -> None:
-    calls = change.open_calls(loop)
+def _advance_calls(change: Change, loop: LoopRow, calls: list[CallRow]) -> None:
     awaited = {_advance_call(change, loop, call) for call in _unblocked(change, calls)}
     if any(call.claim for call in calls):
         set_status(change, loop, LoopStatus.RUNNING)
     elif None in awaited:
         _await_worker(change, loop)
     else:
-        most_pressing = next(what for what in WaitingFor if what in awaited)
-        set_status(change, loop, LoopStatus.WAITING, most_pressing)
+        most_urgent = next(what for what in WaitingFor if what in awaited)
+        set_status(change, loop, LoopStatus.WAITING, most_urgent)
 
 
 def _unblocked(change: Change, calls: list[CallRow]) -> list[CallRow]:
@@ -85,23 +89,23 @@ def _unblocked(change: Change, calls: list[CallRow]) -> list[CallRow]:
     first = next((call for call in writers if call.claim), writers[0] if writers else None)
     blocked = {call for call in writers if call is not first}
     for call in blocked:
-        change.ring(call, None)
+        change.schedule(call, None)
     return [call for call in calls if call not in blocked]
 
 
 def _advance_call(change: Change, loop: LoopRow, call: CallRow) -> WaitingFor | None:
-    """Returns what the call waits for, unless that is a worker."""
+    """Claim or schedule a pending call. Returns what it waits for, or `None` for a worker."""
     match call.status:
         case CallStatus.PENDING if call.not_before and call.not_before > change.now:
-            change.ring(call, call.not_before)
+            change.schedule(call, call.not_before)
             return WaitingFor.RETRY
-        case CallStatus.PENDING if call.job_id is None and _hands_off(change, loop, Queue.TOOL):
+        case CallStatus.PENDING if call.job_id is None and _can_claim(change, loop, Queue.TOOL):
             call.status = CallStatus.RUNNING
             call.started_at = call.started_at if call.settlement else change.now
             call.attempts += 1
-            change.claim(loop, call)
+            change.grant_claim(loop, call)
         case CallStatus.PENDING:
-            change.ring(call, change.now)
+            change.schedule(call, change.now)
         case CallStatus.AWAITING_APPROVAL:
             return WaitingFor.APPROVAL
         case CallStatus.INTERRUPTED:
@@ -119,13 +123,14 @@ def _advance_call(change: Change, loop: LoopRow, call: CallRow) -> WaitingFor | 
 def _end_wait(change: Change, loop: LoopRow, call: CallRow) -> None:
     """Settles a call whose deferral has expired or whose child has ended, even in a paused loop."""
     if call.expires_at and call.expires_at > change.now:
-        change.ring(call, call.expires_at)
+        change.schedule(call, call.expires_at)
     elif call.expires_at:
         call.in_doubt, call.error = True, "No result came in time."
-        if call.approved if call.asks_person is None else call.asks_person:
+        asks_person = call.approved if call.asks_person is None else call.asks_person
+        if asks_person:
             call_transitions.park(change, call, CallStatus.INTERRUPTED)
         else:
-            told = f"{call.error} {call_transitions.OUTCOME_UNKNOWN} {_WRITES_STAND}"
+            told = f"{call.error} {call_transitions.OUTCOME_UNKNOWN} {_WRITES_KEPT}"
             call_transitions.settle(change, call, error_result(told))
     elif call.status is CallStatus.DELEGATED and call.child_id:
         child = change.loops.get(call.child_id) or change.children(loop).get(call.child_id)
@@ -137,7 +142,7 @@ def _end_wait(change: Change, loop: LoopRow, call: CallRow) -> None:
 
 def _result_of_child(change: Change, child: LoopRow) -> dict[str, Any]:
     if child.status is LoopStatus.COMPLETED:
-        return tool_result(messages.text(change.connection, child.answer_id))
+        return tool_result(messages.answer(change.connection, child.answer_id)[0])
     # The model may delegate the task again, so nothing of this child may go on.
     controls.cancel_calls(change, child)
     controls.withdraw(change, child)
@@ -146,9 +151,13 @@ def _result_of_child(change: Change, child: LoopRow) -> dict[str, Any]:
     return error_result(f"The agent {child.status} without an answer ({why}).")
 
 
-def _hands_off(change: Change, loop: LoopRow, queue: Queue) -> bool:
+def _can_claim(change: Change, loop: LoopRow, queue: Queue) -> bool:
     """Whether this thread runs the step itself. It takes one, so parallel calls spread out."""
-    return not change.claimed and queue in change.takes and loop.agent in change.runtime.agents
+    return (
+        not change.claim
+        and queue in change.claimable_queues
+        and loop.agent in change.runtime.agents
+    )
 
 
 def _await_worker(change: Change, loop: LoopRow) -> None:
@@ -158,4 +167,4 @@ def _await_worker(change: Change, loop: LoopRow) -> None:
 
 def _wait(change: Change, loop: LoopRow, what: WaitingFor, until: datetime) -> None:
     set_status(change, loop, LoopStatus.WAITING, what)
-    change.ring(loop, until)
+    change.schedule(loop, until)

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from flask_solidloop.agent import AnyAgent
 from flask_solidloop.content import Content
-from flask_solidloop.engine.runtime import AnyAgent, Runtime, tracing
+from flask_solidloop.engine.runtime import Runtime, tracing
 from flask_solidloop.engine.state import transitions
 from flask_solidloop.engine.state.change import Change
 from flask_solidloop.errors import ConfigurationError
@@ -28,10 +29,10 @@ def start(change: Change, content: Content, at: When, **columns: Any) -> int:
         identity = ("agent", "key", "subject_type", "subject_id")
         return loops.find_by_key(change.connection, **{name: columns[name] for name in identity})
     if at is None:
-        transitions.tell_model(change, loop, content)
+        transitions.add_user_message(change, loop, content)
     else:
         messages.post(change.connection, loop.id, content, None, at)
-        transitions.note_pending(change, loop)
+        transitions.refresh_message_due_at(change, loop)
     return loop.id
 
 
@@ -89,7 +90,7 @@ def fork(change: Change, source: LoopRow, last: Message) -> int:
 
 def _create(change: Change, **columns: Any) -> LoopRow | None:
     created = loops.create(change.connection, **columns)
-    change.adopt(created)
+    change.add_loops(created)
     for loop, _ in created:
         tracing.begin_run(loop)
         return loop

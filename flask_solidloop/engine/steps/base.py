@@ -1,118 +1,214 @@
-"""A claimed piece of work: done with no lock held, then written by one fenced commit."""
+"""What every step does: work with no lock held, then commit its outcome if its claim stands."""
 
-from __future__ import annotations
-
-import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
-from itertools import count
 from threading import Lock, current_thread
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar, cast
+from typing import ClassVar, Generic, TypeVar, cast
 
 import sqlalchemy as sa
 
-from flask_solidloop.engine.runtime import AnyAgent
-from flask_solidloop.engine.state.change import Change, Claim, Control
-from flask_solidloop.engine.state.commit import commit
-from flask_solidloop.engine.state.held_controls import Sent, holding_controls
+from flask_solidloop.agent import AnyAgent
+from flask_solidloop.engine.runtime import Runtime
+from flask_solidloop.engine.runtime.logs import logger
+from flask_solidloop.engine.state.change import JOB_KINDS, Change, Claim, Control
+from flask_solidloop.engine.state.commit import commit_change, never_retry
+from flask_solidloop.engine.state.held_controls import SentMessage, holding_controls
+from flask_solidloop.engine.steps.commit_semaphore import CommitSemaphore
+from flask_solidloop.engine.streaming.publisher import Publisher
 from flask_solidloop.errors import SolidLoopError
 from flask_solidloop.mcp.methods import FAILURES
-from flask_solidloop.store.host_session import connections_of
+from flask_solidloop.store import host_session
+from flask_solidloop.store.queries.loops import LoopRow
 from flask_solidloop.store.queries.queue import Queue
 from flask_solidloop.store.queries.rows import WorkRow
 from flask_solidloop.store.states import LoopStatus
-from flask_solidloop.store.transactions import is_waited_out, sever
-
-if TYPE_CHECKING:
-    from flask_solidloop.engine.steps.shift import Shift
-
-logger = logging.getLogger("flask_solidloop")
+from flask_solidloop.store.transactions import is_transient, terminate
 
 Row = TypeVar("Row", bound=WorkRow)
-Outcome: TypeAlias = Callable[[Change, Row], None]
-"""What a step comes to. It is applied to the locked row, and only while the claim stands."""
+Outcome = TypeVar("Outcome")
 
 
 class EndStep(Exception):
-    """Ends a step early, with this outcome."""
+    """Raised inside a step's work to end it early, with this outcome."""
 
-    def __init__(self, outcome: Outcome[Any]) -> None:
+    def __init__(self, outcome: object) -> None:
         self.outcome = outcome
 
 
-class Step(ABC, Generic[Row]):
-    allowed_seconds: ClassVar[float] = 600
-    """Until the step has read its own limit."""
+class ClaimLost(Exception):
+    """The step's row no longer holds its token: a control or the reaper has taken it away."""
 
-    def __init__(self, shift: Shift, claim: Claim) -> None:
-        self.shift, self.runtime = shift, shift.runtime
-        self.claim, self.loop, self.row = claim, claim.loop, cast(Row, claim.work)
+
+class Step(ABC, Generic[Row, Outcome]):
+    """One claimed turn, tool call or hook. A subclass finds its outcome, and applies it."""
+
+    default_timeout: ClassVar[float] = 600
+    """Seconds, until the step has read its own limit."""
+
+    def __init__(
+        self, runtime: Runtime, claim: Claim, publisher: Publisher, semaphore: CommitSemaphore
+    ) -> None:
+        self.runtime, self.publisher, self.semaphore = runtime, publisher, semaphore
+        self.claim, self.loop, self.row = claim, claim.loop, cast(Row, claim.row)
         self.thread = current_thread()
         self.started = time.monotonic()
-        self.deadline = self.started + self.allowed_seconds
+        self.deadline = self.started + self.default_timeout
         self.controls: list[Control] = []
-        self.cancelled = False
-        """Nobody waits for its result any more."""
+        """What the step's own code has asked of its loop. It is applied in the commit."""
         self.error: BaseException | None = None
         """What its work raised."""
-        self._ending = Lock()  # Taken for good by whichever comes first: `run`, or `preempt`.
-        self._preempted = False
+        self.cancelled = False
+        """Nobody waits for its result any more."""
+        self.preempted = False
+        """Another thread commits an outcome in its place, after a timeout or at a shutdown."""
+        self._right_to_end = Lock()  # Taken for good by `run` or `preempt`, whichever comes first.
+        self._failed_commits = self._retried_commits = 0
         self._connection: sa.Connection | None = None
+        self.prepare()
 
-    def run(self, takes: Callable[[], frozenset[Queue]]) -> Claim | None:
-        """Returns the step that its commit claimed for this thread, if any."""
-        with self.shift.keeping(self):
-            with self.runtime.fresh_session(self._on_begin) as self.session:
-                try:
-                    with self.holding():
-                        outcome = self.work()
-                except FAILURES as error:
-                    self.roll_back()
-                    self.error = error.__cause__ if isinstance(error, EndStep) else error
-                    outcome = error.outcome if isinstance(error, EndStep) else self.after(error)
-                if self._ending.acquire(blocking=False):
-                    with self.shift.in_line(self.session):
-                        return self._commit(outcome, takes)
-                self.roll_back()
-            with self.runtime.fresh_session():
-                self._leave_record()
-        return None
+    def prepare(self) -> None:
+        """Set up what a subclass needs even if its work never starts."""
 
     @abstractmethod
-    def work(self) -> Outcome[Row]: ...
+    def work(self) -> Outcome:
+        """Ask the model, call the tool or run the hook. No lock is held."""
 
     @abstractmethod
-    def after(self, error: BaseException) -> Outcome[Row]:
+    def apply(self, change: Change, row: Row, outcome: Outcome) -> None:
+        """Write the outcome to the locked row."""
+
+    @abstractmethod
+    def after_error(self, error: BaseException) -> Outcome:
         """The outcome when the work, or its commit, has raised."""
 
     @abstractmethod
-    def find(self, change: Change) -> Row | None:
-        """Its row, read again now that the loop is locked."""
+    def after_timeout(self) -> Outcome: ...
 
     @abstractmethod
-    def overrun(self, change: Change, row: Row) -> None:
-        """The outcome when the deadline has passed."""
+    def after_shutdown(self) -> Outcome: ...
 
-    @abstractmethod
-    def hand_back(self, change: Change, row: Row) -> None:
-        """The outcome when the worker shuts down."""
+    def after_lost_commit(self, outcome: Outcome, error: Exception) -> Outcome:
+        """The outcome to commit next, now that a transient error has undone the host's writes."""
+        return outcome
 
-    def holding(self) -> AbstractContextManager[object]:
+    def record(self, change: Change, loop: LoopRow, *, late: bool) -> None:
+        """Write the wire log and the cost, which count even if the claim was lost (`late`)."""
+
+    def holding_controls(self) -> AbstractContextManager[object]:
         return holding_controls(self.loop, self.controls)
 
-    def record(self, change: Change, *, late: bool) -> None:
-        """Writes what happened on the wire and what it cost, whatever the outcome."""
+    def run(self, claimable_queues: Callable[[], frozenset[Queue]]) -> Claim | None:
+        """Work and commit. Returns the next step, if the commit claimed one for this thread."""
+        with self.runtime.fresh_session(self._on_begin) as self.session:
+            self.outcome = self._find_outcome()
+            logger.debug("%s ends in %r", type(self).__name__, self.outcome)
+            if self._right_to_end.acquire(blocking=False):
+                with suppress(ClaimLost), self.semaphore.slot(self.session):
+                    return self._commit(claimable_queues)
+            self.roll_back()
+        if not self._retried_commits:  # A commit whose answer was lost may have recorded it all.
+            self._record_late()
+        return None
 
-    def after_rollback(self, outcome: Outcome[Row], error: Exception) -> Outcome[Row]:
-        """The outcome to try again with, now that the step's own writes are lost."""
-        return outcome
+    def fence(self, change: Change, loop: LoopRow | None) -> tuple[LoopRow, Row]:
+        """Return the locked loop and the step's row, or raise `ClaimLost`."""
+        row = loop and change.row(JOB_KINDS[type(self.row)], loop, self.row.id)
+        if not loop or not row or row.claim != self.claim.token:
+            raise ClaimLost
+        return loop, cast(Row, row)
+
+    def _find_outcome(self) -> Outcome:
+        try:
+            with self.holding_controls():
+                return self.work()
+        except ClaimLost:
+            return self.after_shutdown()
+        except FAILURES as error:
+            self.roll_back()
+            if isinstance(error, EndStep):
+                self.error = error.__cause__
+                return cast(Outcome, error.outcome)
+            self.error = error
+            return self.after_error(error)
+
+    def _commit(self, claimable_queues: Callable[[], frozenset[Queue]]) -> Claim | None:
+        def edit(change: Change, locked: LoopRow | None) -> None:
+            loop, row = self.fence(change, locked)
+            change.claimable_queues = claimable_queues()
+            change.runs_hooks = self._failed_commits < 2
+            self.record(change, loop, late=False)
+            self.apply(change, row, self.outcome)
+            change.controls += self.controls
+            change.to_advance.add(loop.id)
+
+        return self.commit(edit, self._should_retry)
+
+    def _should_retry(self, error: Exception) -> bool:
+        """Choose the outcome to commit next. If three fail, the lease runs out for the reaper."""
+        if isinstance(error, ClaimLost):
+            return False
+        self._retried_commits += 1
+        if is_transient(error):
+            self.outcome = self.after_lost_commit(self.outcome, error)
+            return True
+        self.roll_back()
+        self.outcome = self.after_error(error)
+        self._failed_commits += 1
+        return self._failed_commits < 3
+
+    def commit(
+        self,
+        edit: Callable[[Change, LoopRow | None], object],
+        should_retry: Callable[[Exception], bool] = is_transient,
+    ) -> Claim | None:
+        announce = self.publisher.announce
+        return commit_change(
+            self.runtime, self.loop.id, edit, should_retry=should_retry, announce=announce
+        )
+
+    def preempt(self) -> bool:
+        """Take the right to end the step away from its thread, unless that is committing."""
+        if not self._right_to_end.acquire(blocking=False):
+            return False
+        self.preempted = True
+        self.cancel()
+        return True
+
+    def end_with(self, outcome: Outcome) -> None:
+        """After `preempt`, end the step's own transaction, and commit this outcome in its place."""
+
+        def edit(change: Change, locked: LoopRow | None) -> None:
+            loop, row = self.fence(change, locked)
+            self.apply(change, row, outcome)
+            change.controls += self._sent_messages()
+            change.to_advance.add(loop.id)
+
+        if self._connection is not None and not self._connection.closed:
+            terminate(self._connection)
+        with self.runtime.fresh_session(), suppress(ClaimLost):
+            self.commit(edit)
+
+    def _record_late(self) -> None:
+        def edit(change: Change, loop: LoopRow | None) -> None:
+            if loop:
+                self.record(change, loop, late=True)
+                for sent in self._sent_messages() if loop.status is LoopStatus.STOPPED else ():
+                    sent.withdraw(change)  # Or work that was abandoned would undo the stop.
+                change.controls += self._sent_messages()
+                change.to_advance.add(loop.id)
+
+        try:
+            with self.runtime.fresh_session():
+                self.commit(edit, never_retry)
+        except sa.exc.SQLAlchemyError as error:
+            logger.warning("A late step's wire log is lost: %s", error)
 
     @cached_property
     def agent(self) -> AnyAgent:
-        return self.runtime.agents[self.loop.agent]._of(self.loop)
+        return self.runtime.agent_of(self.loop)
 
     @property
     def elapsed(self) -> float:
@@ -121,100 +217,20 @@ class Step(ABC, Generic[Row]):
     def cancel(self) -> None:
         self.cancelled = True
 
+    def roll_back(self) -> None:
+        """Drop what the step's code has left uncommitted, and its controls with that."""
+        host_session.roll_back(self.session)
+        self.controls[:] = self._sent_messages()
+
     def release(self) -> None:
-        """Cuts the cycles that would keep its request in memory until the collector runs."""
+        """Break the reference cycles that would keep a finished step's request in memory."""
         self.session.info.clear()
 
-    def roll_back(self) -> None:
-        """Drops what the step's code has left uncommitted, its controls too."""
-        try:
-            self.session.rollback()
-        except sa.exc.DBAPIError:  # The connection is gone, and the transaction with it.
-            self.session.invalidate()
-        self.controls[:] = self._sent()
-
-    def preempt(self) -> bool:
-        """Takes the right to end the step away from its thread, unless that is committing."""
-        if not self._ending.acquire(blocking=False):
-            return False
-        self._preempted = True
-        self.cancel()
-        return True
-
-    def end_with(self, outcome: Outcome[Row]) -> None:
-        """Commits from another thread, after `preempt`."""
-        if self._connection is not None and not self._connection.closed:
-            sever(self._connection)
-        for attempt in count():
-            with self.runtime.fresh_session():
-                try:
-                    change = Change(self.runtime)
-                    if row := self.fence(change):
-                        outcome(change, row)
-                        self._finish(change, self._sent())
-                    return
-                except Exception as error:
-                    if not is_waited_out(error, attempt):
-                        raise
-
-    def fence(self, change: Change) -> Row | None:
-        """Locks the loop. Returns the step's row only if it still holds this step's token."""
-        row = self.find(change) if change.lock(self.loop.id) else None
-        return row if row and row.claim == self.claim.token else None
-
-    def _commit(self, outcome: Outcome[Row], takes: Callable[[], frozenset[Queue]]) -> Claim | None:
-        faults = 0
-        for attempt in count():
-            try:
-                has_host_code_run = bool(connections_of(self.session))
-                change = Change(self.runtime, takes())
-                if has_host_code_run:
-                    self.runtime.restore_role(change.connection)
-                change.runs_hooks = faults < 2
-                if not (row := self.fence(change)):
-                    self.roll_back()
-                    if not attempt:  # An attempt whose answer was lost may have committed.
-                        self._leave_record()
-                    return None
-                self.record(change, late=False)
-                outcome(change, row)
-                return self._finish(change, self.controls)
-            except Exception as error:
-                controls = list(self.controls)
-                self.roll_back()
-                if is_waited_out(error, attempt):
-                    self.controls[:] = controls
-                    outcome = self.after_rollback(outcome, error)
-                elif (faults := faults + 1) <= 2:
-                    outcome = self.after(error)
-                else:
-                    raise  # The lease runs out, and the reaper takes it from there.
-        raise AssertionError
-
-    def _finish(self, change: Change, controls: Sequence[Control]) -> Claim | None:
-        change.touched.add(self.loop.id)
-        change.controls += controls
-        claim = commit(change)
-        self.shift.broadcast.announce(change.saved)
-        return claim
-
-    def _leave_record(self) -> None:
-        """The claim is gone, and the result with it. The wire log and the bill still count."""
-        try:
-            change = Change(self.runtime)
-            if loop := change.lock(self.loop.id):
-                self.record(change, late=True)
-                for sent in self._sent() if loop.status is LoopStatus.STOPPED else ():
-                    sent.take_back(change)  # Or work that was abandoned would undo the stop.
-                self._finish(change, self._sent())
-        except sa.exc.SQLAlchemyError as error:
-            logger.warning("A late step's wire log is lost: %s", error)
-
-    def _sent(self) -> list[Sent]:
-        return [control for control in self.controls if isinstance(control, Sent)]
+    def _sent_messages(self) -> list[SentMessage]:
+        return [control for control in self.controls if isinstance(control, SentMessage)]
 
     def _on_begin(self, connection: sa.Connection) -> None:
-        if self._preempted:
+        if self.preempted:
             raise SolidLoopError("This step has been ended, and may not use the database any more.")
         if connection.engine is self.runtime.engine:
             self._connection = connection

@@ -1,26 +1,23 @@
 """The `CallContext` that a loop gives to its servers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
-from flask_solidloop.engine.runtime import AnyAgent
+from flask_solidloop.agent import AnyAgent
 from flask_solidloop.engine.runtime.agent_settings import setting
+from flask_solidloop.engine.steps.base import Step
 from flask_solidloop.limits import check_amount, in_seconds
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.server_errors import McpFault
 from flask_solidloop.store.models import ToolCall
+from flask_solidloop.store.queries.calls import CallRow
 from flask_solidloop.store.transactions import is_transient
-
-if TYPE_CHECKING:
-    from flask_solidloop.engine.steps.tool.step import ToolStep
 
 
 class Deferral(BaseException):
-    """It is no `Exception`, so that a tool's own `except` lets it through."""
+    """Raised by `ctx.defer()`. It is no `Exception`, so a tool's own `except` lets it through."""
 
     def __init__(self, timeout: float | None) -> None:
         self.timeout = timeout
@@ -44,8 +41,8 @@ class LoopContext(CallContext):
         return self._agent.loop
 
     @contextmanager
-    def raising_outages(self) -> Iterator[None]:
-        """A toolset answers a database fault as any other error, but this kind may pass."""
+    def raising_transient_errors(self) -> Iterator[None]:
+        """Raise a transient database error itself, in place of the MCP error that reports it."""
         try:
             yield
         except McpFault:
@@ -55,7 +52,9 @@ class LoopContext(CallContext):
 
 
 class ToolContext(LoopContext):
-    def __init__(self, step: ToolStep) -> None:
+    """For a model's call of a tool."""
+
+    def __init__(self, step: Step[CallRow, Any]) -> None:
         call = step.row
         super().__init__(
             step.agent,

@@ -1,117 +1,92 @@
-"""Answers a job: claims the step that it rang for, and runs it and those handed on after it."""
+"""Runs jobs: claims a step, runs it, and goes on with any step that its commit claims."""
 
-import logging
 import time
 from functools import partial
-from itertools import count
+from threading import Thread
 from typing import Any
 
-from flask_solidloop.engine.runtime import NO_ROW, Job, JobKind, failures
+from sqlalchemy.pool import QueuePool
+
+from flask_solidloop.engine.runtime import Runtime
+from flask_solidloop.engine.runtime.job import Job
 from flask_solidloop.engine.runtime.logs import about_loop
-from flask_solidloop.engine.state import transitions
-from flask_solidloop.engine.state.change import Change, Claim
-from flask_solidloop.engine.state.commit import commit
+from flask_solidloop.engine.state.change import Claim
 from flask_solidloop.engine.steps.base import Step
-from flask_solidloop.engine.steps.hook_step import HookStep, try_again
-from flask_solidloop.engine.steps.shift import Shift
+from flask_solidloop.engine.steps.claim import claim_job
+from flask_solidloop.engine.steps.commit_semaphore import CommitSemaphore
+from flask_solidloop.engine.steps.hook_step import HookStep
 from flask_solidloop.engine.steps.spans import traced
 from flask_solidloop.engine.steps.tool.step import ToolStep
 from flask_solidloop.engine.steps.turn.step import TurnStep
-from flask_solidloop.store.queries import queue
+from flask_solidloop.engine.streaming.publisher import Publisher
 from flask_solidloop.store.queries.callbacks import CallbackRow
 from flask_solidloop.store.queries.calls import CallRow
 from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.queue import Queue
 from flask_solidloop.store.queries.rows import WorkRow
-from flask_solidloop.store.states import Reason
-from flask_solidloop.store.transactions import is_waited_out
 
-logger = logging.getLogger("flask_solidloop")
+TIME_SLICE_SECONDS = 3.0
+"""How long a thread keeps to one loop while other jobs wait for a thread."""
+HAND_BACK_SECONDS = 4
+"""With the default SHUTDOWN_SECONDS, that is within the 30 s that most platforms allow."""
 
-PATIENCE_SECONDS = 300
-"""How long the job of an unknown agent is left to other workers, as in a rolling deploy."""
-LOOK_AGAIN_SECONDS = 2
-
-_STEPS: dict[type[WorkRow], type[Step[Any]]] = {
+_STEPS: dict[type[WorkRow], type[Step[Any, Any]]] = {
     LoopRow: TurnStep,
     CallRow: ToolStep,
     CallbackRow: HookStep,
 }
 
 
-def perform(shift: Shift, job: Job) -> None:
-    takes = partial(shift.takes, since=time.monotonic())
-    with about_loop(job.loop_id), shift.in_line():
-        claim = pick_up(shift, job)
-    while claim:
-        step = step_for(shift, claim)
-        with about_loop(claim.loop.id), traced(step):
-            claim = step.run(takes)
-        step.release()
+class Executor:
+    """Runs a process's jobs, and tracks its running steps for the heartbeat and for shutdown."""
 
+    def __init__(self, runtime: Runtime, queues: frozenset[Queue] = frozenset(Queue)) -> None:
+        self.runtime, self.queues = runtime, queues
+        self.publisher = Publisher(runtime)
+        self.steps: set[Step[Any, Any]] = set()
+        self.has_backlog = False
+        """Jobs are waiting, and no thread is free."""
+        self.is_stopping = False
+        pool = runtime.engine.pool
+        # A connection beyond the pool's size is opened for each use, at the CPU cost of a turn.
+        pooled = max(1, pool.size() - 1) if isinstance(pool, QueuePool) else 4
+        self._semaphore = CommitSemaphore(pooled)
 
-def step_for(shift: Shift, claim: Claim) -> Step[Any]:
-    return _STEPS[type(claim.work)](shift, claim)
-
-
-def pick_up(shift: Shift, job: Job) -> Claim | None:
-    fault = None
-    for attempt in count():
-        with shift.runtime.fresh_session():
+    def perform(self, job: Job) -> None:
+        claimable_queues = partial(self._claimable_queues, since=time.monotonic())
+        step = self.claim(job)
+        while step:
+            self.steps.add(step)
             try:
-                change = Change(shift.runtime, frozenset() if shift.ending else shift.queues)
-                change.runs_hooks = fault is None
-                _answer(change, job, fault)
-                claim = commit(change)
-            except Exception as error:
-                if is_waited_out(error, attempt):
-                    continue
-                if fault:
-                    raise
-                logger.exception("Its next step cannot be claimed")
-                fault = error
-            else:
-                shift.broadcast.announce(change.saved)
-                return claim
-    raise AssertionError
+                with about_loop(step.loop.id), traced(step):
+                    claim = step.run(claimable_queues)
+            finally:
+                self.steps.discard(step)
+            step.release()
+            step = self.step_for(claim)
 
+    def claim(self, job: Job) -> Step[Any, Any] | None:
+        with about_loop(job.loop_id), self._semaphore.slot():
+            claim = claim_job(self.runtime, job, self._claimable_queues, self.publisher.announce)
+        return self.step_for(claim)
 
-def rung_row(change: Change, kind: JobKind, loop: LoopRow, row_id: int) -> WorkRow | None:
-    if kind is JobKind.TOOL_CALL:
-        return change.open_call(loop, row_id)
-    return change.callback(row_id) if kind is JobKind.HOOK else loop
+    def step_for(self, claim: Claim | None) -> Step[Any, Any] | None:
+        if claim is None:
+            return None
+        return _STEPS[type(claim.row)](self.runtime, claim, self.publisher, self._semaphore)
 
+    def hand_back(self) -> dict[Thread, Thread]:
+        """Return the running steps to the queue. Maps each one's thread to one that does that."""
+        committers = {
+            step.thread: Thread(target=step.end_with, args=[step.after_shutdown()], daemon=True)
+            for step in list(self.steps)
+            if step.preempt()
+        }
+        for thread in committers.values():
+            thread.start()
+        return committers
 
-def _answer(change: Change, job: Job, fault: Exception | None) -> None:
-    loop = change.lock(job.loop_id)
-    work = loop and rung_row(change, job.kind, loop, job.row_id)
-    if loop is None or work is None or work.job_id != job.id:
-        if loop and job.row_id == NO_ROW:
-            transitions.note_pending(change, loop)
-        return queue.remove(change.connection, job.id)
-    change.ring(work, None)
-    if fault:
-        transitions.fail(change, loop, failures.reason_for(fault), failures.describe(fault))
-    elif loop.agent not in change.runtime.agents:
-        _leave_to_others(change, loop, work)
-    elif isinstance(work, CallbackRow):
-        change.claim(loop, work)
-    else:
-        change.touched.add(loop.id)
-    return None
-
-
-def _leave_to_others(change: Change, loop: LoopRow, work: WorkRow) -> None:
-    why = (
-        f"No worker knows the agent {loop.agent!r}. Register it with @solidloop.agent, or if its "
-        f"class was renamed, give that name = {loop.agent!r}. Then resume the loop."
-    )
-    if isinstance(work, CallbackRow):
-        return try_again(change, work, why)
-    loop.unknown_since = loop.unknown_since or change.now
-    if change.after(-PATIENCE_SECONDS) < loop.unknown_since:
-        change.ring(work, change.after(LOOK_AGAIN_SECONDS))
-    elif loop.status.is_live or work is loop:
-        transitions.fail(change, loop, Reason.UNKNOWN_AGENT, why)
-    else:
-        change.touched.add(loop.id)
-    return None
+    def _claimable_queues(self, since: float = float("inf")) -> frozenset[Queue]:
+        """The queues whose steps a thread may claim, after working on one loop `since` then."""
+        gives_way = self.has_backlog and time.monotonic() - since > TIME_SLICE_SECONDS
+        return frozenset() if self.is_stopping or gives_way else self.queues

@@ -1,27 +1,31 @@
-"""One run of `on_finished` or `on_approval_needed`, after the commit that owed it."""
+"""One run of `on_finished` or `on_approval_needed`, after the commit that scheduled it."""
 
-import logging
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from dataclasses import dataclass
 
 from flask_solidloop.engine.runtime import failures
-from flask_solidloop.engine.state import transitions
+from flask_solidloop.engine.runtime.logs import logger
+from flask_solidloop.engine.state import hooks
 from flask_solidloop.engine.state.change import Change
-from flask_solidloop.engine.steps.base import Outcome, Step
+from flask_solidloop.engine.steps.base import Step
 from flask_solidloop.store.host_session import has_written
 from flask_solidloop.store.models import ToolCall
 from flask_solidloop.store.queries import callbacks, loops
 from flask_solidloop.store.queries.callbacks import CallbackRow
 
-logger = logging.getLogger("flask_solidloop")
 
-MAX_ATTEMPTS = 12
+@dataclass(frozen=True, slots=True)
+class HookOutcome:
+    """A hook that is not done runs again: later if it has an `error`, and otherwise at once."""
+
+    is_done: bool
+    error: str | None = None
 
 
-class HookStep(Step[CallbackRow]):
+class HookStep(Step[CallbackRow, HookOutcome]):
     _has_written = False
 
-    def work(self) -> Outcome[CallbackRow]:
+    def work(self) -> HookOutcome:
         if self.row.tool_call_id is None:
             self.agent.on_finished()
         elif call := self.session.get(ToolCall, self.row.tool_call_id):
@@ -29,44 +33,32 @@ class HookStep(Step[CallbackRow]):
         self._has_written = has_written(self.session)
         if self._has_written:
             self.runtime.restore_role(connection := self.session.connection())
-            if loops.standing(connection, self.loop.id) is None:
+            if loops.status_of(connection, self.loop.id) is None:
                 self.session.commit()  # It has deleted the loop, and so the row with its claim.
-        return _done
+        return HookOutcome(is_done=True)
 
-    def holding(self) -> AbstractContextManager[object]:
-        return nullcontext()  # It is no step of the loop, so its controls apply at once.
+    def apply(self, change: Change, row: CallbackRow, outcome: HookOutcome) -> None:
+        if outcome.is_done:
+            callbacks.delete(change.connection, row.id)
+        elif outcome.error:
+            hooks.retry_later(change, row, outcome.error)
+        else:
+            row.unclaim()
+            change.schedule(row, change.now)
 
-    def after(self, error: BaseException) -> Outcome[CallbackRow]:
+    def after_error(self, error: BaseException) -> HookOutcome:
         logger.error("%s raised", self.row.hook, exc_info=error)
         self._has_written = False
-        return partial(try_again, why=failures.describe(error))
+        return HookOutcome(is_done=False, error=failures.describe(error))
 
-    def after_rollback(
-        self, outcome: Outcome[CallbackRow], error: Exception
-    ) -> Outcome[CallbackRow]:
-        return self.hand_back if self._has_written else outcome
+    def after_timeout(self) -> HookOutcome:
+        return HookOutcome(is_done=False, error=f"It took over {self.default_timeout:g} s.")
 
-    def find(self, change: Change) -> CallbackRow | None:
-        return change.callback(self.row.id)
+    def after_shutdown(self) -> HookOutcome:
+        return HookOutcome(is_done=False)
 
-    def overrun(self, change: Change, row: CallbackRow) -> None:
-        try_again(change, row, f"It took over {self.allowed_seconds:g} s.")
+    def after_lost_commit(self, outcome: HookOutcome, error: Exception) -> HookOutcome:
+        return HookOutcome(is_done=False) if self._has_written else outcome
 
-    def hand_back(self, change: Change, row: CallbackRow) -> None:
-        row.unclaim()
-        change.ring(row, change.now)
-
-
-def try_again(change: Change, row: CallbackRow, why: str) -> None:
-    """After the last attempt the row stays, with its error, for people to see."""
-    row.unclaim()
-    row.attempts += 1
-    row.error = transitions.error_text(why)
-    if row.attempts < MAX_ATTEMPTS:
-        change.ring(row, change.after(2**row.attempts))
-    else:
-        logger.error("%s is given up after %s attempts", row.hook, row.attempts)
-
-
-def _done(change: Change, row: CallbackRow) -> None:
-    callbacks.delete(change.connection, row.id)
+    def holding_controls(self) -> AbstractContextManager[object]:
+        return nullcontext()  # A control cannot cancel a hook, so it applies at once.

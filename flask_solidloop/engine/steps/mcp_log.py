@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from urllib.parse import unquote, urlsplit
 
-import sqlalchemy as sa
-
 from flask_solidloop.content import Attachment
 from flask_solidloop.redaction import WireRecord
 from flask_solidloop.store.queries import events
+from flask_solidloop.store.queries.batch import Batch
 from flask_solidloop.store.states import EventKind
 
 
@@ -18,13 +17,12 @@ class McpLog:
         self._links = {"loop_id": loop_id, **links}
         self._records: list[tuple[str, WireRecord]] = []
 
-    def of(self, server: str) -> Callable[[WireRecord], None]:
+    def recorder(self, server: str) -> Callable[[WireRecord], None]:
+        """The function that a client of this server calls with each exchange."""
         return lambda record: self._records.append((server, record))
 
-    def write(self, connection: sa.Connection, stored: Sequence[Attachment] = ()) -> None:
+    def write(self, batch: Batch, stored: Sequence[Attachment] = ()) -> None:
         for server, record in self._records:
             label = f"{record.method} {unquote(urlsplit(record.url).path[1:])}".strip()
             links = self._links | {"mcp_session_id": self.session_ids.get(server)}
-            events.log(
-                connection, EventKind.MCP, record, label=label, base=None, stored=stored, **links
-            )
+            events.log(batch, EventKind.MCP, record, links, label=label, stored=stored)

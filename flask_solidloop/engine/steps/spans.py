@@ -17,7 +17,7 @@ from flask_solidloop.llm.arguments import parse_arguments
 from flask_solidloop.llm.chat import Call, ChatMessage, Finish, Reply
 from flask_solidloop.llm.provider import Provider
 
-Facts = dict[str, Any]
+Attributes = dict[str, Any]
 
 _PROVIDERS_BY_DIALECT = {"openai_responses": "openai", "gemini": "gcp.gen_ai"}
 _PROVIDERS_BY_HOST = {
@@ -35,7 +35,7 @@ _PROVIDERS_BY_HOST = {
 
 
 @contextmanager
-def traced(step: Step[Any]) -> Iterator[None]:
+def traced(step: Step[Any, Any]) -> Iterator[None]:
     if isinstance(step, HookStep):
         name, operation = step.row.hook, None
     elif isinstance(step, ToolStep):
@@ -46,54 +46,54 @@ def traced(step: Step[Any]) -> Iterator[None]:
         yield
         if span is None:
             return
-        facts: Facts = {}
+        attributes: Attributes = {}
         if isinstance(step, TurnStep) and step.turn:
             span.update_name(f"chat {step.turn.provider.model}")
-            facts = _of_turn(step)
+            attributes = _of_turn(step)
         elif isinstance(step, ToolStep):
-            facts = _of_call(step)
+            attributes = _of_call(step)
             if step.tool_run and step.tool_run.is_error:
                 tracing.fail(span, "tool_error")
-        span.set_attributes({key: value for key, value in facts.items() if value is not None})
+        span.set_attributes({key: value for key, value in attributes.items() if value is not None})
         if step.error and not isinstance(step.error, Pause | Postpone):
             tracing.fail(span, type(step.error).__name__)
 
 
-def _of_turn(step: TurnStep) -> Facts:
+def _of_turn(step: TurnStep) -> Attributes:
     assert step.turn
-    request, reply = step.turn.request, step.reply
-    facts = _of_provider(step.turn.provider, was_reached=step.draft.was_sent)
-    facts |= _of_reply(reply, step.turn.provider.stream) if reply else {}
-    facts["gen_ai.output.type"] = "json" if request.output_schema else None
-    facts["gen_ai.conversation.compacted"] = step.memory.checkpoint and True
+    request, reply = step.turn.request, step.draft.reply
+    attributes = _of_provider(step.turn.provider, was_reached=step.draft.was_sent)
+    attributes |= _of_reply(reply, step.turn.provider.stream) if reply else {}
+    attributes["gen_ai.output.type"] = "json" if request.output_schema else None
+    attributes["gen_ai.conversation.compacted"] = step.history.checkpoint and True
     if step.runtime.settings.trace_content:
-        facts["gen_ai.system_instructions"] = _json(_parts(request.system or ""))
-        facts["gen_ai.input.messages"] = _json([_message(each) for each in request.messages])
+        attributes["gen_ai.system_instructions"] = _json(_parts(request.system or ""))
+        attributes["gen_ai.input.messages"] = _json([_message(each) for each in request.messages])
         if reply:
             parts = _parts(reply.content, reply.tool_calls)
             answer = {"role": "assistant", "parts": parts}
-            facts["gen_ai.output.messages"] = _json([answer])
-    return facts
+            attributes["gen_ai.output.messages"] = _json([answer])
+    return attributes
 
 
-def _of_provider(provider: Provider, *, was_reached: bool) -> Facts:
+def _of_provider(provider: Provider, *, was_reached: bool) -> Attributes:
     dialect = provider.dialect.name
-    facts: Facts = {
+    attributes: Attributes = {
         "gen_ai.provider.name": _PROVIDERS_BY_DIALECT.get(dialect, dialect),
         "gen_ai.request.model": provider.model,
         "gen_ai.request.stream": provider.stream or None,
     }
     if was_reached:
         address = provider._address()
-        facts["server.address"] = host = address.hostname or ""
-        facts["server.port"] = address.port or (443 if address.scheme == "https" else 80)
+        attributes["server.address"] = host = address.hostname or ""
+        attributes["server.port"] = address.port or (443 if address.scheme == "https" else 80)
         for ending, name in _PROVIDERS_BY_HOST.items():
             if host.endswith(ending):
-                facts["gen_ai.provider.name"] = name
-    return facts
+                attributes["gen_ai.provider.name"] = name
+    return attributes
 
 
-def _of_reply(reply: Reply, was_streamed: bool) -> Facts:
+def _of_reply(reply: Reply, was_streamed: bool) -> Attributes:
     usage = reply.usage
     return {
         "gen_ai.response.model": reply.model,
@@ -106,17 +106,18 @@ def _of_reply(reply: Reply, was_streamed: bool) -> Facts:
     }
 
 
-def _of_call(step: ToolStep) -> Facts:
-    facts: Facts = {
+def _of_call(step: ToolStep) -> Attributes:
+    attributes: Attributes = {
         "gen_ai.tool.name": step.row.name,
         "gen_ai.tool.type": "function",
         "gen_ai.tool.call.id": step.row.call_id,
-        "solidloop.tool.was_called": step.has_begun,
+        "solidloop.tool.was_called": step.attempt.was_called,
     }
     if step.runtime.settings.trace_content and (run := step.tool_run):
-        facts["gen_ai.tool.call.arguments"] = _json(run.arguments)
-        facts["gen_ai.tool.call.result"] = None if step.result is None else text_of(step.result)
-    return facts
+        attributes["gen_ai.tool.call.arguments"] = _json(run.arguments)
+        result = step.layers.result if step.layers else None
+        attributes["gen_ai.tool.call.result"] = None if result is None else text_of(result)
+    return attributes
 
 
 def _finish(reply: Reply) -> str:
@@ -125,7 +126,7 @@ def _finish(reply: Reply) -> str:
     return "tool_call" if reply.tool_calls else reply.finish.value
 
 
-def _message(message: ChatMessage) -> Facts:
+def _message(message: ChatMessage) -> Attributes:
     text = text_of(message.content)
     if call := message.answers:
         result = {"type": "tool_call_response", "id": call.id, "response": text}
@@ -133,8 +134,8 @@ def _message(message: ChatMessage) -> Facts:
     return {"role": message.role, "parts": _parts(text, message.tool_calls)}
 
 
-def _parts(text: str, calls: Sequence[Call] = ()) -> list[Facts]:
-    said: list[Facts] = [{"type": "text", "content": text}] if text else []
+def _parts(text: str, calls: Sequence[Call] = ()) -> list[Attributes]:
+    said: list[Attributes] = [{"type": "text", "content": text}] if text else []
     return said + [
         {"type": "tool_call", "id": c.id, "name": c.name, "arguments": parse_arguments(c.arguments)}
         for c in calls

@@ -1,55 +1,43 @@
-"""`loop.stream()`: looks at a loop whenever it may have changed, until it is at rest."""
+"""Reads a loop for a viewer whenever it may have changed, until it is at rest."""
 
 from collections.abc import Generator, Iterator
-from functools import partial
 
-from flask_solidloop.engine.api.waiting import end_transaction
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.streaming.listener import Listener, Subscription
-from flask_solidloop.engine.streaming.viewer import Update, Viewer, topics
-from flask_solidloop.store.models import Loop
+from flask_solidloop.engine.streaming.viewer import Viewer
 from flask_solidloop.store.queries import progress
 from flask_solidloop.store.transactions import is_transient
+from flask_solidloop.update import Update
 
 LONGEST_SILENCE = 2.0
-"""After this long without a notice, a viewer looks anyway."""
-
-
-def stream(runtime: Runtime, loop: Loop, include: tuple[str, ...]) -> Iterator[Update]:
-    viewer, session = Viewer(loop._id, topics(include)), runtime.db.session()
-    end_transaction(runtime, loop, "stream")
-
-    def updates() -> Iterator[Update]:
-        for news in follow(runtime, viewer):
-            yield from news
-        if loop in session:
-            session.expire(loop)
-
-    return updates()
+"""After this many seconds without a notification, a viewer reads anyway."""
 
 
 def follow(runtime: Runtime, viewer: Viewer) -> Generator[Iterator[Update], None, None]:
-    """Yields the updates of each look, which may be none. No connection is held in between."""
-    with Listener.of(runtime).room(viewer.loop_id) as room:
-        heard = room.rings
-        yield look(runtime, viewer)  # A shared read could be older than the caller's own commit.
+    """Yield the updates of each read, which may be none. No connection is held in between."""
+    with Listener.of(runtime).subscribe(viewer.loop_id) as subscription:
+        seen = subscription.notifications
+        # Not a shared read, which could be older than the caller's own commit.
+        yield read_updates(runtime, viewer)
         while not viewer.is_at_rest:
-            room.wait(heard, LONGEST_SILENCE)
-            heard = room.rings
-            yield look(runtime, viewer, room)
+            subscription.wait(seen, LONGEST_SILENCE)
+            seen = subscription.notifications
+            yield read_updates(runtime, viewer, subscription)
 
 
-def look(runtime: Runtime, viewer: Viewer, room: Subscription | None = None) -> Iterator[Update]:
-    read = partial(_read, runtime, viewer)
+def read_updates(
+    runtime: Runtime, viewer: Viewer, shared: Subscription | None = None
+) -> Iterator[Update]:
+    """What the viewer has not seen yet. Nothing, while the database is unavailable."""
+
+    def read() -> progress.Progress | None:
+        with Listener.of(runtime).read_slots, runtime.engine.connect() as connection:
+            return progress.read(connection, viewer.loop_id, viewer.cursor, viewer.include)
+
     try:
-        found = room.share((viewer.cursor, viewer.include), read) if room else read()
+        found = shared.read_once((viewer.cursor, viewer.include), read) if shared else read()
     except Exception as error:
         if is_transient(error):
             return iter(())
         raise
     return viewer.catch_up(found)
-
-
-def _read(runtime: Runtime, viewer: Viewer) -> progress.Progress | None:
-    with Listener.of(runtime).readers, runtime.engine.connect() as connection:
-        return progress.read(connection, viewer.loop_id, viewer.cursor, viewer.include)

@@ -1,72 +1,86 @@
-"""Tells viewers what a process's turns have written, and which loops changed, in batches."""
+"""Tells viewers what a process's turns have written, and which loops have changed, in batches."""
 
-from __future__ import annotations
-
-import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from threading import Event, Lock
-from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
 from flask_solidloop.engine.runtime import Runtime
+from flask_solidloop.engine.runtime.logs import logger
 from flask_solidloop.llm.pacing import pace
 from flask_solidloop.store.queries import live
 
-if TYPE_CHECKING:
-    from flask_solidloop.engine.steps.turn.draft import Draft
-
-logger = logging.getLogger("flask_solidloop")
-
 INTERVAL = 0.1
+"""The least seconds between two batches."""
+
+
+@dataclass(eq=False, slots=True)
+class LiveText:
+    """The content or the reasoning of a reply. A turn appends to it while the publisher reads."""
+
+    loop_id: int
+    message_id: int
+    kind: str
+    pieces: list[str] = field(default_factory=list)
+    sent_pieces: int = 0
+    sent_length: int = 0
 
 
 class Publisher:
-    """It does nothing until a thread calls `run`."""
+    """It publishes nothing until a thread calls `run`."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._drafts: set[Draft] = set()
-        self._changed: set[int] = set()
+        self._texts: set[LiveText] = set()
+        self._changed_loop_ids: set[int] = set()
         self._lock = Lock()
-        self._has_news = Event()
+        self._has_work = Event()
 
     @contextmanager
-    def showing(self, draft: Draft) -> Iterator[None]:
-        self._drafts.add(draft)
-        self._has_news.set()
+    def publishing(self, *texts: LiveText) -> Iterator[None]:
+        """Inside the block, what is appended to these texts reaches viewers."""
+        self._texts.update(texts)
+        self._has_work.set()
         try:
             yield
         finally:
-            self._drafts.discard(draft)
+            self._texts.difference_update(texts)
 
     def announce(self, loop_ids: Iterable[int]) -> None:
+        """Have the viewers of these loops read them again."""
         with self._lock:
-            self._changed.update(loop_ids)
-        self._has_news.set()
+            self._changed_loop_ids.update(loop_ids)
+        self._has_work.set()
 
     def run(self, stopped: Event) -> None:
-        engine = self._runtime.side_engine()
-        while not stopped.is_set():
-            if self._drafts or self._has_news.wait(0.5):
-                stopped.wait(max(INTERVAL, pace.pause() / 2))
-                self._has_news.clear()
-                try:
-                    self._flush(engine)
-                except sa.exc.SQLAlchemyError as error:
-                    logger.debug("Live text has to wait: %s", error)
-        engine.dispose()
+        with self._runtime.side_engine() as engine:
+            while not stopped.is_set():
+                if self._texts or self._has_work.wait(0.5):
+                    stopped.wait(max(INTERVAL, pace.pause() / 2))
+                    self._has_work.clear()
+                    try:
+                        self._flush(engine)
+                    except sa.exc.SQLAlchemyError as error:
+                        logger.debug("Live text has to wait: %s", error)
 
     def _flush(self, engine: sa.Engine) -> None:
         with self._lock:
-            changed, self._changed = self._changed, set()
-        news = {draft: chunks for draft in list(self._drafts) if (chunks := draft.unshown())}
-        if not news and not changed:
+            changed, self._changed_loop_ids = self._changed_loop_ids, set()
+        unsent = {
+            text: new for text in list(self._texts) if (new := text.pieces[text.sent_pieces :])
+        }
+        if not unsent and not changed:
             return
+        chunks = [
+            live.Chunk(text.message_id, text.kind, text.sent_length, "".join(new))
+            for text, new in unsent.items()
+        ]
         with engine.connect() as connection:
-            if news:
-                live.append(connection, [chunk for chunks in news.values() for chunk in chunks])
-            for draft in news:
-                draft.mark_shown()
-            live.announce(connection, changed | {draft.loop_id for draft in news})
+            if chunks:
+                live.append(connection, chunks)
+            for (text, new), chunk in zip(unsent.items(), chunks, strict=True):
+                text.sent_pieces += len(new)
+                text.sent_length += len(chunk.text)
+            live.announce(connection, changed | {text.loop_id for text in unsent})

@@ -1,7 +1,7 @@
 """Turns a loop's progress into the updates that one viewer has not had yet."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -11,18 +11,11 @@ from flask_solidloop.errors import did_you_mean
 from flask_solidloop.llm.arguments import parse_arguments
 from flask_solidloop.store.queries.progress import Cursor, Progress, Shown
 from flask_solidloop.store.states import CallStatus, Role
+from flask_solidloop.update import Update
 
 TOPICS = ("text", "status", "reasoning", "tools", "user", "answers")
 
 _EVENTS = {"reasoning": "reasoning", "content": "text"}
-
-
-@dataclass(frozen=True, slots=True)
-class Update:
-    """What `loop.stream()` yields: the name and the payload of one event."""
-
-    event: str
-    data: dict[str, Any]
 
 
 def topics(include: Iterable[str]) -> frozenset[str]:
@@ -43,7 +36,7 @@ class Viewer:
         self._calls: dict[int, CallStatus] = {}
 
     def catch_up(self, progress: Progress | None) -> Iterator[Update]:
-        """`None` is for a loop that has been deleted."""
+        """Yield what is new in `progress`, which is `None` for a loop that has been deleted."""
         if progress is None:
             self.is_at_rest, self.cursor = True, replace(self.cursor, revision=-1)
             yield from self._reset()
@@ -54,7 +47,7 @@ class Viewer:
         yield from self._history(progress)
         yield from self._draft(progress)
         if progress.revision != self.cursor.revision:
-            yield from self._standing(progress)
+            yield from self._status_updates(progress)
             self.cursor = replace(self.cursor, revision=progress.revision)
         self.is_at_rest = progress.is_at_rest
 
@@ -69,13 +62,13 @@ class Viewer:
                 yield from self._call(row)
                 is_settled = is_settled and not row.status.is_open
             else:
-                yield from self._rest_of(row)
+                yield from self._unsent_text(row)
                 yield from self._message(row)
             if is_settled:
                 self.cursor = Cursor(self.cursor.revision, row.position + 1)
 
-    def _rest_of(self, message: Any) -> Iterator[Update]:
-        """A turn's last chunks are never broadcast, and a middleware may have changed its text."""
+    def _unsent_text(self, message: Any) -> Iterator[Update]:
+        """A turn's last chunks are never published, and a middleware may have changed its text."""
         if message.role is not Role.ASSISTANT:
             return
         texts = {"reasoning": message.reasoning, "content": message.text}
@@ -123,7 +116,7 @@ class Viewer:
             state = {"status": call.status.value, "arguments": arguments, "result": call.result}
             yield Update("tool", which | state)
 
-    def _standing(self, progress: Progress) -> Iterator[Update]:
+    def _status_updates(self, progress: Progress) -> Iterator[Update]:
         waiting_for = progress.waiting_for and progress.waiting_for.value
         status = {"status": progress.status.value, "waiting_for": waiting_for}
         if "status" in self.include and status != self._status:

@@ -79,15 +79,15 @@ class Base(DeclarativeBase):
         return f"<{type(self).__name__} {(sa.inspect(self).identity or ['new'])[0]}>"
 
     @property
-    def _id(self) -> int:
-        """Its key, without the query that an expired row would make."""
-        return int((sa.inspect(self).identity or [vars(self).get("id", 0)])[0])
-
-    @property
     def _session(self) -> Session:
         if session := object_session(self):
             return session
         raise DetachedInstanceError(f"{self!r} is in no session. Load it again with db.session.")
+
+
+def id_of(row: Base) -> int:
+    """The row's id, without the query that reading `row.id` makes after a commit."""
+    return int((sa.inspect(row).identity or [vars(row).get("id", 0)])[0])
 
 
 def table_of(model: type[Base]) -> sa.Table:
@@ -95,13 +95,11 @@ def table_of(model: type[Base]) -> sa.Table:
 
 
 class Work:
-    """A row that a job is rung for, and that a worker then claims."""
+    """The columns of a row that gets a job, and that a worker then claims. See `WorkRow`."""
 
     _due_at: Mapped[datetime | None] = mapped_column("due_at")
-    """When the job that was rung for it may run."""
     _job_id: Mapped[UUID | None] = mapped_column("job_id")
     _claim: Mapped[UUID | None] = mapped_column("claim")
-    """The token of the worker that is at it."""
     _lease_until: Mapped[datetime | None] = mapped_column("lease_until")
     """The claim's first lease. Renewals are in `workers`, where no caller holds a lock."""
 

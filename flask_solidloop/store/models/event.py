@@ -24,7 +24,7 @@ from flask_solidloop.store.models.base import (
 from flask_solidloop.store.states import EventKind
 
 if TYPE_CHECKING:
-    from flask_solidloop.store.models import Loop
+    from flask_solidloop.store.models.loop import Loop
 
 
 class Event(Base, About):

@@ -29,7 +29,7 @@ class Worker(Base):
 
 
 class Callback(Base, Work):
-    """A hook that is owed a run after a commit. The row goes when the hook has returned."""
+    """A pending run of `on_finished` or `on_approval_needed`, deleted once that has returned."""
 
     __tablename__ = "callbacks"
     __table_args__ = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Generic, Self, cast
+from typing import Any, Generic, Self, cast
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY
@@ -38,9 +38,7 @@ from flask_solidloop.store.models.state_column import StateColumn
 from flask_solidloop.store.models.tool_call import ToolCall
 from flask_solidloop.store.states import CallStatus, LoopStatus, Reason, WaitingFor
 from flask_solidloop.store.verb_protocol import When, verbs
-
-if TYPE_CHECKING:
-    from flask_solidloop.engine.streaming.viewer import Update
+from flask_solidloop.update import Update
 
 Output = TypeVar("Output", default=Any)
 
@@ -114,7 +112,7 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
     _answer_id: Mapped[Ref | None] = mapped_column("answer_id")
     _recent_steps: Mapped[Count] = mapped_column("recent_steps")
     _failures: Mapped[Count] = mapped_column("failures")
-    _invalid_answers: Mapped[Count] = mapped_column("misfits")
+    _invalid_answers: Mapped[Count] = mapped_column("misfits", key="invalid_answers")
     _reclaims: Mapped[Count] = mapped_column("reclaims")
     _not_before: Mapped[datetime | None] = mapped_column("not_before")
     _unknown_since: Mapped[datetime | None] = mapped_column("unknown_since")
@@ -123,7 +121,7 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
     _spent_cost: Mapped[Decimal] = mapped_column("spent_cost", server_default="0")
     _spent_seconds: Mapped[Seconds] = mapped_column("spent_seconds")
     _budget: Mapped[dict[str, Any] | None] = mapped_column("budget", JSONB)
-    _initialized_at: Mapped[datetime | None] = mapped_column("briefed_at")
+    _initialized_at: Mapped[datetime | None] = mapped_column("briefed_at", key="initialized_at")
     _system_prompt: Mapped[str | None] = mapped_column("system_prompt", deferred=True)
     _quirks: Mapped[list[str]] = mapped_column("quirks", ARRAY(sa.Text), server_default="{}")
     _last_request_id: Mapped[Ref | None] = mapped_column("last_request_id")
@@ -169,7 +167,9 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
     @property
     def output(self) -> Output | None:
         """The final answer of a completed loop: text, or the agent's `output_type`."""
-        return cast("Output | None", verbs().output(self))
+        if self.status is not LoopStatus.COMPLETED or self._answer_id is None:
+            return None
+        return cast("Output | None", verbs().output(self, self._answer_id))
 
     @property
     def pending_approvals(self) -> list[ToolCall]:
@@ -221,3 +221,8 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
     def stream(self, *, include: Iterable[str] = ("text", "status")) -> Iterator[Update]:
         """Yields live updates until `wait` would return. `"reasoning"` and `"tools"` are opt-in."""
         return verbs().stream(self, (include,) if isinstance(include, str) else tuple(include))
+
+
+def root_id_of(loop: Loop) -> int:
+    """The id of the loop at the top of this one's family, which may be its own."""
+    return (loop._ancestors or [loop.id])[0]

@@ -11,7 +11,7 @@ from flask_solidloop.store.models.base import JSON, Base, Flag, Id, Stamp, owner
 from flask_solidloop.store.verb_protocol import Json, verbs
 
 if TYPE_CHECKING:
-    from flask_solidloop.store.models import Loop
+    from flask_solidloop.store.models.loop import Loop
 
 
 class McpSession(Base):

@@ -27,7 +27,8 @@ from flask_solidloop.store.states import MessageStatus, Role
 from flask_solidloop.store.verb_protocol import verbs
 
 if TYPE_CHECKING:
-    from flask_solidloop.store.models import Loop, ToolCall
+    from flask_solidloop.store.models.loop import Loop
+    from flask_solidloop.store.models.tool_call import ToolCall
 
 
 class Message(Base, Metered):

@@ -30,7 +30,7 @@ from flask_solidloop.store.states import CallStatus
 from flask_solidloop.store.verb_protocol import verbs
 
 if TYPE_CHECKING:
-    from flask_solidloop.store.models import Loop
+    from flask_solidloop.store.models.loop import Loop
 
 
 class ToolCall(Base, Work):
@@ -119,7 +119,10 @@ class ToolCall(Base, Work):
     @property
     def messages_since(self) -> list[Message]:
         """What the user has sent that the model has not read yet. Read it before you approve."""
-        loop_ids = [*self.loop._ancestors, self.loop_id]
+        loop_ids, loop = [self.loop_id], self.loop
+        while loop.parent:
+            loop = loop.parent
+            loop_ids.append(loop.id)
         unread = sa.select(Message).where(Message.loop_id.in_(loop_ids), Message.due_at <= NOW)
         return list(self._session.scalars(unread.order_by(Message.due_at, Message.id)))
 

@@ -1,4 +1,4 @@
-"""Keeps the hooks that are owed a run after a commit. Their loop's lock guards them."""
+"""Reads and deletes the pending runs of hooks that follow a commit. Lock their loop first."""
 
 from dataclasses import dataclass
 

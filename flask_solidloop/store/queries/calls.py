@@ -78,9 +78,28 @@ class CallRow(WorkRow):
 
 _ROWS = sa.select(*CallRow.columns())
 _READ = Compiled(_ROWS.where(table.c.id == sa.bindparam("id")))
-_OPEN = Compiled(
-    _ROWS.where(table.c.loop_id == sa.bindparam("loop_id"), table.c.finished_at.is_(None))
+_IS_OPEN = sa.and_(
+    table.c.loop_id == sa.bindparam("loop_id"),
+    table.c.finished_at.is_(None),
+    table.c.id != sa.all_(sa.bindparam("known", type_=sa.ARRAY(sa.BigInteger))),
 )
+_OPEN = Compiled(_ROWS.where(_IS_OPEN))
+
+
+def _representatives() -> Compiled:
+    call, now = table.c, sa.bindparam("now", type_=table.c.due_at.type)
+    is_unblocked = (call.status == CallStatus.PENDING) & ~call.sequential & ~call.exclusive
+    may_start = is_unblocked & sa.bindparam("is_live", type_=sa.Boolean)
+    needs_job = call.due_at.is_(None) & (may_start | call.expires_at.is_not(None))
+    needs_attention = needs_job | (call.expires_at <= now) | call.child_id.is_not(None)
+    group = call.status, call.exclusive, call.due_at.is_(None), call.not_before > now
+    firsts = sa.select(sa.func.min(call.position)).where(_IS_OPEN).correlate(None)
+    firsts = firsts.group_by(*group, sa.case((needs_attention, call.id)))
+    positions = sa.any_(sa.func.array(firsts.scalar_subquery()))
+    return Compiled(_ROWS.filter_by(loop_id=sa.bindparam("loop_id"), position=positions))
+
+
+_REPRESENTATIVES = _representatives()
 
 
 def new(
@@ -106,13 +125,25 @@ def new(
     )
 
 
-def still_open(connection: sa.Connection, loop_id: int) -> list[CallRow]:
-    rows = _OPEN.run(connection, {"loop_id": loop_id})
-    return sorted((CallRow(*row) for row in rows), key=lambda call: call.position)
+def read(connection: sa.Connection, call_id: int) -> CallRow | None:
+    return next((CallRow(*row) for row in _READ.run(connection, {"id": call_id})), None)
 
 
-def read(connection: sa.Connection, call_id: int) -> CallRow:
-    return CallRow(*_READ.run(connection, {"id": call_id})[0])
+def all_open(connection: sa.Connection, loop_id: int, known: list[int]) -> list[CallRow]:
+    """The loop's open calls, except those with an id in `known`."""
+    return [CallRow(*row) for row in _OPEN.run(connection, {"loop_id": loop_id, "known": known})]
+
+
+def representatives(
+    connection: sa.Connection, loop_id: int, known: list[int], *, now: datetime, is_live: bool
+) -> list[CallRow]:
+    """As few of `all_open` as `advance` needs, so that a turn of 1,000 calls is not read whole.
+
+    Those are the calls that need a job, have expired or wait for a child, and of the others the
+    first in each state.
+    """
+    values = {"loop_id": loop_id, "known": known, "now": now, "is_live": is_live}
+    return [CallRow(*row) for row in _REPRESENTATIVES.run(connection, values)]
 
 
 def with_unknown_outcome(connection: sa.Connection, root_id: int) -> list[CallRow]:

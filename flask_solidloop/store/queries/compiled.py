@@ -1,7 +1,8 @@
-"""The statements that every step runs. SQLAlchemy writes each once, and psycopg alone runs it.
+"""The statements that every step runs. SQLAlchemy compiles each once, and psycopg alone runs it.
 
-That is a third of the cost of `Connection.execute`. SQLAlchemy's events do not see them, and
-neither the host's JSON settings nor its time zone change what they write and read.
+Through `Connection.execute` a turn costs a fifth more CPU time (see docs/performance.md).
+SQLAlchemy's events do not see these statements, but a psycopg `cursor_factory` does. Neither the
+host's JSON settings nor its time zone change what they write and read.
 """
 
 import json
@@ -9,29 +10,39 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC
-from functools import cache
 from typing import Any
 
 import psycopg
 import sqlalchemy as sa
 from psycopg.types.json import set_json_dumps, set_json_loads
+from psycopg.types.numeric import Int8Dumper
 
-_DIALECT = sa.create_engine("postgresql+psycopg://").dialect
+# psycopg parses a query of over 50 named parameters anew each time, and one with $1, $2 never.
+_NUMBERED = sa.create_engine("postgresql+psycopg://", paramstyle="numeric_dollar").dialect
+_NAMED = sa.create_engine("postgresql+psycopg://").dialect
+
+MAX_CURSORS = 64
+"""For each connection. A cursor holds on to the values that it last sent and read."""
+_CURSORS = "solidloop.cursors"
 
 Convert = Callable[[Any], Any]
 
 
 @dataclass(eq=False, slots=True)
-class _Form:
-    sql: str
+class _Sql:
+    """A statement compiled for one set of parameter names."""
+
+    text: str
     constants: dict[str, Any]
     dumpers: list[tuple[str, Convert]]
+    order: Sequence[str] | None
+    """The name of each numbered parameter."""
 
-    def filled(self, values: dict[str, Any]) -> dict[str, Any]:
+    def parameters(self, values: dict[str, Any]) -> Any:
         values = self.constants | values
         for name, dump in self.dumpers:
             values[name] = dump(values[name])
-        return values
+        return values if self.order is None else [values[name] for name in self.order]
 
 
 class Compiled:
@@ -39,7 +50,7 @@ class Compiled:
 
     def __init__(self, statement: sa.Select[Any] | sa.UpdateBase) -> None:
         self._statement = statement
-        self._forms: dict[tuple[str, ...], _Form] = {}
+        self._sql: dict[tuple[object, ...], _Sql] = {}
         self._has_rows = len(statement.exported_columns) > 0
         self._loaders = [
             (index, load)
@@ -48,76 +59,57 @@ class Compiled:
         ]
 
     def run(self, connection: sa.Connection, values: dict[str, Any]) -> list[Any]:
-        """Returns the rows, as plain sequences."""
+        """Return the rows, as plain sequences."""
         return self.run_each(connection, [values])
 
     def run_each(self, connection: sa.Connection, many: Sequence[dict[str, Any]]) -> list[Any]:
-        """In one round trip. All have the same keys, and more than one cannot return rows."""
-        form = self._forms.get(names := tuple(many[0])) or self._compile(names)
+        """Run it for each, in one round trip. All have the same keys, and only one returns rows."""
         if not connection.in_transaction():
             connection.begin()
         pooled = connection.connection
         driver: Any = pooled.dbapi_connection
+        is_raw = driver.cursor_factory is psycopg.Cursor  # Otherwise the host's APM has set it.
+        key = is_raw, *many[0]
+        sql = self._sql.get(key) or self._sql.setdefault(key, self._compile(is_raw, list(many[0])))
         try:
-            # A cursor that repeats its query keeps the adapters that it has looked up.
-            cursor = pooled.info.get(form) or pooled.info.setdefault(form, _cursor(driver))
+            cursor = _cursor_for(sql, driver, pooled.info.setdefault(_CURSORS, {}))
             if len(many) > 1:
-                cursor.executemany(form.sql, map(form.filled, many))
+                cursor.executemany(sql.text, map(sql.parameters, many))
             else:  # It is prepared, unless the host has turned that off.
-                cursor.execute(form.sql, form.filled(many[0]), prepare=True)
+                cursor.execute(sql.text, sql.parameters(many[0]), prepare=True)
             rows = cursor.fetchall() if self._has_rows else []
         except psycopg.Error as error:
             if is_lost := driver.closed:
                 with suppress(sa.exc.DBAPIError):  # This has SQLAlchemy renew its whole pool.
                     connection.exec_driver_sql("SELECT 1")
             raise sa.exc.DBAPIError.instance(
-                form.sql, None, error, psycopg.Error, connection_invalidated=is_lost
+                sql.text, None, error, psycopg.Error, connection_invalidated=is_lost
             ) from error
         return list(map(self._load, rows)) if self._loaders else rows
 
     def first_value(self, connection: sa.Connection, values: dict[str, Any]) -> Any:
         return self.run(connection, values)[0][0]
 
-    def _compile(self, names: tuple[str, ...]) -> _Form:
-        compiled = self._statement.compile(dialect=_DIALECT, column_keys=list(names))
+    def _compile(self, is_raw: bool, names: list[str]) -> _Sql:
+        dialect = _NUMBERED if is_raw else _NAMED
+        compiled = self._statement.compile(dialect=dialect, column_keys=names)
         binds = compiled.bind_names
-        self._forms[names] = form = _Form(
+        return _Sql(
             str(compiled),
             {name: bind.effective_value for bind, name in binds.items() if not bind.required},
             [
                 (name, dump)
                 for bind, name in binds.items()
-                if (dump := bind.type.dialect_impl(_DIALECT).bind_processor(_DIALECT))
+                if (dump := bind.type.dialect_impl(dialect).bind_processor(dialect))
             ],
+            compiled.positiontup,
         )
-        return form
 
     def _load(self, row: tuple[Any, ...]) -> list[Any]:
         columns = list(row)
         for index, load in self._loaders:
             columns[index] = columns[index] and load(columns[index])
         return columns
-
-
-def insert_row(connection: sa.Connection, table: sa.Table, values: dict[str, Any]) -> int:
-    """Returns its id."""
-    return int(_insert(table).first_value(connection, values))
-
-
-def update_row(
-    connection: sa.Connection, table: sa.Table, row_id: int, values: dict[str, Any]
-) -> None:
-    _update(table).run(connection, {"row_id": row_id, **values})
-
-
-@cache
-def _insert(table: sa.Table) -> Compiled:
-    return Compiled(table.insert().returning(table.c.id))
-
-
-@cache
-def _update(table: sa.Table) -> Compiled:
-    return Compiled(table.update().where(table.c.id == sa.bindparam("row_id")))
 
 
 def _loader(kind: sa.types.TypeEngine[Any]) -> Convert | None:
@@ -127,8 +119,14 @@ def _loader(kind: sa.types.TypeEngine[Any]) -> Convert | None:
     return kind.enum_class if isinstance(kind, sa.Enum) else None
 
 
-def _cursor(driver: psycopg.Connection[Any]) -> psycopg.Cursor[Any]:
-    cursor = driver.cursor()
-    set_json_dumps(json.dumps, cursor)
-    set_json_loads(json.loads, cursor)
-    return cursor
+def _cursor_for(sql: _Sql, driver: Any, kept: dict[_Sql, Any]) -> Any:
+    """Keep a cursor for each statement, since one that repeats its query reuses its adapters."""
+    if sql not in kept:
+        if len(kept) >= MAX_CURSORS:
+            kept.clear()
+        kept[sql] = cursor = driver.cursor() if sql.order is None else psycopg.RawCursor(driver)
+        set_json_dumps(json.dumps, cursor)
+        set_json_loads(json.loads, cursor)
+        # By default an int's type follows its size, and each mix of types is prepared anew.
+        cursor.adapters.register_dumper(int, Int8Dumper)
+    return kept[sql]

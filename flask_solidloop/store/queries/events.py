@@ -1,6 +1,6 @@
 """Writes the wire log."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import sqlalchemy as sa
@@ -9,7 +9,7 @@ from flask_solidloop.content import Attachment, storable
 from flask_solidloop.redaction import WireRecord
 from flask_solidloop.store.models import Event, attachments, request_diff
 from flask_solidloop.store.models.base import table_of
-from flask_solidloop.store.queries.compiled import insert_row
+from flask_solidloop.store.queries.batch import Batch
 from flask_solidloop.store.states import EventKind
 
 table = table_of(Event)
@@ -28,14 +28,14 @@ class StoredRequest:
 
 
 def log(
-    connection: sa.Connection,
+    batch: Batch,
     kind: EventKind,
     record: WireRecord,
+    links: Mapping[str, int | str | None],
     *,
     label: str | None = None,
     base: StoredRequest | None = None,
     stored: Sequence[Attachment] = (),
-    **links: int | str | None,
 ) -> StoredRequest:
     """`links` are further columns. `stored` attachments are left out of the bodies."""
     body = attachments.cut_from(record.request, stored)
@@ -59,7 +59,7 @@ def log(
         "request_change": change,
         "response_body": attachments.cut_from(record.response, stored),
     }
-    return StoredRequest(insert_row(connection, table, row | links), body, weight)
+    return StoredRequest(batch.insert(table, {**row, **links}), body, weight)
 
 
 def read_request(connection: sa.Connection, event_id: int) -> StoredRequest | None:

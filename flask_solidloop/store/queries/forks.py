@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from flask_solidloop.store.models import attachments
 from flask_solidloop.store.models.base import NOW
 from flask_solidloop.store.queries import calls, messages
+from flask_solidloop.store.queries.batch import Batch
 from flask_solidloop.store.states import CallStatus, Role
 
 NOT_RUN = "This call had no result when the conversation was forked, and was not run in the fork."
@@ -54,7 +55,8 @@ def copy_history(
             copy["idempotency_key"] = uuid4()
         if row.status.is_open:
             copy |= {"status": CallStatus.CANCELLED, "finished_at": NOW}
-            messages.append(connection, fork, row.position, Role.TOOL, NOT_RUN)
+            with Batch(connection) as batch:
+                messages.append(batch, fork, row.position, Role.TOOL, NOT_RUN)
         connection.execute(calls.table.insert().values(copy))
 
     digests = {p["digest"] for row in rows for p in row["parts"] or () if not isinstance(p, str)}

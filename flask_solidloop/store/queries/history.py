@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from flask_solidloop.content import attachments_of, text_of
 from flask_solidloop.llm.chat import Call, ChatMessage
 from flask_solidloop.store.models import attachments
 from flask_solidloop.store.queries import calls, messages
@@ -17,6 +18,14 @@ class Entry:
     message: ChatMessage
     context_tokens: int
     """The size of the prompt with this reply, as the provider counted it. Zero if unknown."""
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it takes in memory."""
+        message = self.message
+        files = sum(len(part.data) for part in attachments_of(message.content))
+        texts = [text_of(message.content), message.reasoning, str(message.native or "")]
+        return 500 + files + sum(map(len, texts + [call.arguments for call in message.tool_calls]))
 
 
 _message, _call = messages.table.c, calls.table.c
@@ -38,6 +47,7 @@ _ENTRIES = Compiled(
 def read(connection: sa.Connection, loop_id: int, start: int) -> list[Entry]:
     """From position `start` on. No call may be open: an assistant's calls come from the results."""
     entries: list[Entry] = []
+    caller = 0  # The index of the assistant's message that the next results belong to.
     rows = _ENTRIES.run(connection, {"loop_id": loop_id, "start": start})
     for position, role, text, parts, reasoning, native, tokens, *call, status in rows:
         content = attachments.load(connection, loop_id, parts) if parts else text
@@ -45,8 +55,9 @@ def read(connection: sa.Connection, loop_id: int, start: int) -> list[Entry]:
         if role is Role.TOOL:
             message.answers = Call(*call)
             message.is_error = status is not CallStatus.COMPLETED
-            caller = next(e.message for e in reversed(entries) if e.message.role == "assistant")
-            caller.tool_calls += (message.answers,)
+            entries[caller].message.tool_calls += (message.answers,)
+        else:
+            caller = len(entries)
         entries.append(Entry(position, message, tokens))
     return entries
 

@@ -20,7 +20,7 @@ _FORGET_AFTER = timedelta(hours=1)
 
 _CLAIMABLE = (loops.table, calls.table, callbacks.table)
 _IDS = sa.ARRAY(sa.BigInteger)
-_STANDING = sa.union_all(
+_CLAIMS = sa.union_all(
     *(
         sa.select(work.c.claim).where(work.c.id == sa.any_(sa.bindparam(work.name, type_=_IDS)))
         for work in _CLAIMABLE
@@ -40,13 +40,13 @@ def renew(
     )
 
 
-def standing_claims(connection: sa.Connection, rows: Collection[WorkRow]) -> set[UUID | None]:
+def current_claims(connection: sa.Connection, rows: Collection[WorkRow]) -> set[UUID | None]:
     """The tokens that these rows hold now."""
     ids = {work.name: [row.id for row in rows if row.table is work] for work in _CLAIMABLE}
-    return set(connection.scalars(_STANDING, ids))
+    return set(connection.scalars(_CLAIMS, ids))
 
 
-def leave(connection: sa.Connection, worker_id: UUID) -> None:
+def remove_worker(connection: sa.Connection, worker_id: UUID) -> None:
     connection.execute(table.delete().filter_by(id=worker_id))
 
 

@@ -11,7 +11,7 @@ from flask_solidloop.store.queries import messages
 from flask_solidloop.store.states import MessageStatus
 
 CHANNEL = "solidloop_live"
-"""A notice is a doorbell too: the ids of loops that have changed, with commas between."""
+"""Its notifications hold only the ids of loops that have changed, with commas between."""
 
 HELD = "held "
 """Comes before a chunk's kind when a middleware may yet reject its reply."""

@@ -12,7 +12,8 @@ from sqlalchemy.dialects.postgresql import insert
 
 from flask_solidloop.store.models import Loop
 from flask_solidloop.store.models.base import JSONB, NOW, table_of
-from flask_solidloop.store.queries.compiled import Compiled, update_row
+from flask_solidloop.store.queries.batch import Batch
+from flask_solidloop.store.queries.compiled import Compiled
 from flask_solidloop.store.queries.rows import WorkRow
 from flask_solidloop.store.states import LoopStatus, Reason, WaitingFor
 
@@ -21,7 +22,7 @@ table = table_of(Loop)
 
 @dataclass(eq=False)
 class LoopRow(WorkRow):
-    """Its claim is that of a model turn."""
+    """The columns of a loop that the engine works with. Its claim is that of a model turn."""
 
     table = table
 
@@ -65,17 +66,20 @@ class LoopRow(WorkRow):
     checkpoint_id: int | None
     history_from: int
     """The first position that the checkpoint does not stand for."""
-    briefed_at: datetime | None
+    initialized_at: datetime | None
     """When the system prompt, the sessions or the tools last changed. `None`: read them again."""
     last_request_id: int | None
+    """The event that the next request is logged as a difference from."""
     quirks: list[str]
+    """What refusals have shown about this loop's providers: see `llm/quirks.py`."""
 
     recent_steps: int
     """Since the last user message or resume."""
     failures: int
     """Transient faults of the turn at hand."""
     reclaims: int
-    misfits: int
+    """How often the turn at hand was lost with its worker or its commit."""
+    invalid_answers: int
     """Answers in a row that did not fit the output type."""
 
     steps: int
@@ -119,7 +123,7 @@ _LOCK_THESE = _locking(table.c.id == sa.any_(sa.bindparam("ids", type_=table.c.a
 _CREATE = Compiled(insert(table).on_conflict_do_nothing().returning(*LoopRow.columns(), NOW))
 _CLOCK = Compiled(sa.select(NOW))
 _THIS = table.c.id == sa.bindparam("loop_id")
-_STANDING = Compiled(sa.select(table.c.status, table.c.waiting_for).where(_THIS))
+_STATUS = Compiled(sa.select(table.c.status, table.c.waiting_for).where(_THIS))
 _HAS_SUBJECT_GONE = """
     SELECT true FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
     JOIN pg_namespace ON pg_namespace.oid = relnamespace
@@ -157,11 +161,11 @@ def descendants(loop_id: int) -> sa.CTE:
     return below.union_all(members.where(table.c.parent_id == below.c.id))
 
 
-def unsettled_descendants(connection: sa.Connection, loop_id: int) -> list[int]:
+def unfinished_descendants(connection: sa.Connection, loop_id: int) -> list[int]:
     """Those that are neither completed nor stopped."""
     below = descendants(loop_id)
-    unsettled = below.c.status.not_in([LoopStatus.COMPLETED, LoopStatus.STOPPED])
-    return list(connection.scalars(sa.select(below.c.id).where(unsettled)))
+    unfinished = below.c.status.not_in([LoopStatus.COMPLETED, LoopStatus.STOPPED])
+    return list(connection.scalars(sa.select(below.c.id).where(unfinished)))
 
 
 def is_about(rows: sa.Table, subjects: Sequence[tuple[str, str]]) -> sa.ColumnElement[bool]:
@@ -208,13 +212,13 @@ def system_prompt(connection: sa.Connection, loop_id: int) -> str | None:
     return prompt
 
 
-def set_system_prompt(connection: sa.Connection, loop_id: int, prompt: str | None) -> None:
-    update_row(connection, table, loop_id, {"system_prompt": prompt})
+def status_of(connection: sa.Connection, loop_id: int) -> Any:
+    """Its `status` and `waiting_for`, without a lock. `None` if it has been deleted."""
+    return next(iter(_STATUS.run(connection, {"loop_id": loop_id})), None)
 
 
-def standing(connection: sa.Connection, loop_id: int) -> Any:
-    """Its `status` and `waiting_for`, without a lock. `None` if it is gone."""
-    return next(iter(_STANDING.run(connection, {"loop_id": loop_id})), None)
+def set_system_prompt(batch: Batch, loop_id: int, prompt: str | None) -> None:
+    batch.update(table, loop_id, {"system_prompt": prompt})
 
 
 def delete(connection: sa.Connection, loop_id: int) -> None:

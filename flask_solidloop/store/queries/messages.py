@@ -9,7 +9,8 @@ from sqlalchemy.dialects.postgresql import insert
 from flask_solidloop.content import Content, storable, text_of
 from flask_solidloop.store.models import Message, attachments
 from flask_solidloop.store.models.base import NOW, interval, table_of
-from flask_solidloop.store.queries.compiled import Compiled, insert_row, update_row
+from flask_solidloop.store.queries.batch import Batch
+from flask_solidloop.store.queries.compiled import Compiled
 from flask_solidloop.store.states import MessageStatus, Role
 from flask_solidloop.store.verb_protocol import When
 
@@ -24,28 +25,15 @@ _WITHDRAW = (
 )
 
 
-def content_columns(connection: sa.Connection, loop_id: int, content: Content) -> dict[str, Any]:
-    parts = attachments.save(connection, loop_id, content)
-    return {"text": storable(text_of(content)), "parts": parts}
-
-
 def append(
-    connection: sa.Connection,
-    loop_id: int,
-    position: int,
-    role: Role,
-    content: Content,
-    **columns: Any,
+    batch: Batch, loop_id: int, position: int, role: Role, content: Content, **columns: Any
 ) -> int:
-    """Adds a message to the history."""
-    row = {
-        "loop_id": loop_id,
-        "position": position,
-        "role": role,
-        "status": MessageStatus.COMPLETED,
-    }
-    row |= content_columns(connection, loop_id, content) | columns
-    return insert_row(connection, table, row)
+    """Add a message to the history, and return its id."""
+    row = {"loop_id": loop_id, "position": position, "role": role}
+    row |= {"status": MessageStatus.COMPLETED, "text": storable(text_of(content))}
+    if not isinstance(content, str):
+        row["parts"] = attachments.save(batch.connection, loop_id, content)
+    return batch.insert(table, row | columns)
 
 
 def post(
@@ -59,20 +47,21 @@ def post(
             return int(earlier)
     due_at = sa.func.greatest(NOW, NOW + interval(at) if isinstance(at, timedelta) else at)
     row = {"loop_id": loop_id, "role": Role.USER, "status": MessageStatus.PENDING, "hidden": True}
-    row |= content_columns(connection, loop_id, content) | {"key": key, "due_at": due_at}
+    row |= {"text": storable(text_of(content)), "key": key, "due_at": due_at}
+    row["parts"] = attachments.save(connection, loop_id, content)
     created = insert(table).values(row).on_conflict_do_nothing().returning(table.c.id)
     return int(connection.scalar(created) or _find_by_key(connection, loop_id, key))
 
 
-def open_draft(connection: sa.Connection, loop_id: int, position: int) -> int:
+def open_draft(batch: Batch, loop_id: int, position: int) -> int:
     """Adds the hidden message that a turn writes. Only the turn's commit reveals it."""
     row = {"loop_id": loop_id, "position": position, "role": Role.ASSISTANT}
     row |= {"status": MessageStatus.STREAMING, "hidden": True}
-    return insert_row(connection, table, row)
+    return batch.insert(table, row)
 
 
-def update(connection: sa.Connection, message_id: int, **values: Any) -> None:
-    update_row(connection, table, message_id, values)
+def update(batch: Batch, message_id: int, **values: Any) -> None:
+    batch.update(table, message_id, values)
 
 
 def discard(connection: sa.Connection, message_id: int) -> None:
@@ -84,9 +73,9 @@ def pending(connection: sa.Connection, loop_id: int) -> list[tuple[int, datetime
     return _DUE.run(connection, {"loop": loop_id})
 
 
-def deliver(connection: sa.Connection, message_id: int, position: int) -> None:
+def deliver(batch: Batch, message_id: int, position: int) -> None:
     shown = {"status": MessageStatus.COMPLETED, "hidden": False, "due_at": None}
-    update(connection, message_id, position=position, **shown)
+    update(batch, message_id, position=position, **shown)
 
 
 def withdraw(connection: sa.Connection, loop_id: int, message_id: int | None = None) -> None:
@@ -99,8 +88,11 @@ def status(connection: sa.Connection, message_id: int) -> Any:
     return connection.scalar(sa.select(table.c.status).where(table.c.id == message_id))
 
 
-def text(connection: sa.Connection, message_id: int | None) -> str:
-    return connection.scalar(sa.select(table.c.text).where(table.c.id == message_id)) or ""
+def answer(connection: sa.Connection, message_id: int | None) -> tuple[str, Any]:
+    """The text of a final answer, and its validated output if the agent has an `output_type`."""
+    query = sa.select(table.c.text, table.c.output).where(table.c.id == message_id)
+    text, output = connection.execute(query).first() or ("", None)
+    return text, output
 
 
 def _find_by_key(connection: sa.Connection, loop_id: int, key: str | None) -> Any:

@@ -1,4 +1,7 @@
-"""Finds what the reaper repairs. Each is looked for without a lock, then checked again under it."""
+"""Finds orphaned work: expired claims, lost jobs, and loops or messages that nothing attends to.
+
+The reaper looks without a lock, and checks each find again once it has locked the loop.
+"""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -42,9 +45,9 @@ def find(connection: sa.Connection, lease: float, requeue_after: float) -> list[
     return [Orphan(Kind(row.kind), row.loop_id, row.row_id) for row in found]
 
 
-def remains(connection: sa.Connection, damage: Orphan, lease: float, requeue_after: float) -> bool:
-    search = _searches(lease, requeue_after)[damage.kind]
-    this_row = search.where(search.selected_columns.row_id == damage.row_id)
+def remains(connection: sa.Connection, orphan: Orphan, lease: float, requeue_after: float) -> bool:
+    search = _searches(lease, requeue_after)[orphan.kind]
+    this_row = search.where(search.selected_columns.row_id == orphan.row_id)
     return connection.execute(this_row).first() is not None
 
 
@@ -67,7 +70,7 @@ def _searches(lease_seconds: float, requeue_seconds: float) -> dict[Kind, sa.Sel
         return (work.c.lease_until < NOW) & work.c.claim.not_in(renewed) & settled
 
     def lost(work: sa.Table) -> sa.ColumnElement[bool]:
-        # A job that is still queued is only late, so a backlog is never rung for again. One that a
+        # A job that is still queued is only late, so a backlog gets no second job. One that a
         # worker took is lost if no claim has followed within a lease.
         its_job = sa.exists().where(job.message_id == work.c.job_id)
         coming = its_job.where(queue.IS_QUEUED | (job.mtime > NOW - lease))

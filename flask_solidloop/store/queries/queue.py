@@ -7,8 +7,8 @@ from uuid import UUID
 
 import sqlalchemy as sa
 
-from flask_solidloop.store.models.base import NOW
-from flask_solidloop.store.queries.compiled import Compiled
+from flask_solidloop.store.models.base import JSONB, NOW
+from flask_solidloop.store.queries.batch import Batch
 
 
 class Queue(StrEnum):
@@ -26,25 +26,52 @@ table = sa.table(
 
 IS_QUEUED = table.c.state == sa.literal_column("'queued'")
 
-_ENQUEUE = sa.text("""
-    WITH job AS (
-        INSERT INTO dramatiq.queue (message_id, queue_name, state, message, available_at)
-        VALUES (:id, :queue, 'queued', CAST(:message AS jsonb), :at))
-    SELECT pg_notify(:channel, '')""")
-_job = sa.select(table.c.message_id).where(table.c.message_id == sa.bindparam("id"))
-_unlocked = _job.with_for_update(skip_locked=True).scalar_subquery()
-_REMOVE = Compiled(table.delete().where(table.c.message_id == _unlocked))
+_FAMILY_JOBS = sa.text("""
+    WITH RECURSIVE family AS (
+        SELECT CAST(:loop AS bigint) AS id
+        UNION ALL SELECT child.id FROM solid_loop.loops child JOIN family ON parent_id = family.id)
+    SELECT job_id, kind, loop_id, work.id FROM family JOIN (
+        SELECT 'TURN' AS kind, id AS loop_id, id, job_id, due_at FROM solid_loop.loops
+        UNION ALL SELECT 'TOOL_CALL', loop_id, id, job_id, due_at FROM solid_loop.tool_calls
+        UNION ALL SELECT 'HOOK', loop_id, id, job_id, due_at FROM solid_loop.callbacks
+    ) AS work ON loop_id = family.id
+    WHERE due_at <= clock_timestamp() ORDER BY due_at, work.id""")
 
 
 def enqueue(
-    connection: sa.Connection, job_id: UUID, queue: Queue, message: str, at: datetime
+    batch: Batch, job_id: UUID, queue: Queue, message: str, row_id: int, at: datetime
 ) -> None:
-    row = {"id": job_id, "queue": queue.value, "message": message, "at": at}
-    connection.execute(_ENQUEUE, row | {"channel": f"dramatiq.{queue}.enqueue"})
+    """Add a job, and wake the workers. `row_id` is appended to the `args` of `message`.
+
+    That is done in SQL, since the row may be inserted by the same batch.
+    """
+    row = {"message_id": job_id, "queue_name": queue.value, "available_at": at}
+    batch.add(_insert_job, table, row | {"message": message, "row_id": row_id})
 
 
-def remove(connection: sa.Connection, job_id: UUID) -> None:
-    _REMOVE.run(connection, {"id": job_id})
+def remove(batch: Batch, job_id: UUID) -> None:
+    """Delete a job, unless a consumer is taking it just now. It is stale then, and does nothing."""
+    batch.add(_delete_job, table, {"message_id": job_id})
+
+
+def _insert_job(jobs: sa.TableClause, values: dict[str, Any]) -> sa.Insert:
+    row_id = sa.func.to_jsonb(sa.cast(values.pop("row_id"), sa.BigInteger))
+    given = sa.cast(sa.cast(values.pop("message"), sa.Text), JSONB)
+    message = sa.func.jsonb_insert(given, sa.literal_column("'{args,-1}'"), row_id, sa.true())
+    notify = sa.literal_column("pg_notify('dramatiq.' || queue_name || '.enqueue', '')", sa.Text)
+    row = values | {"message": message, "state": sa.literal_column("'queued'")}
+    return jobs.insert().values(row).returning(notify.label("notified"))
+
+
+def _delete_job(jobs: sa.TableClause, values: dict[str, Any]) -> sa.UpdateBase:
+    job = sa.select(jobs.c.message_id).filter_by(**values).with_for_update(skip_locked=True)
+    unlocked = job.correlate(None).scalar_subquery()
+    return jobs.delete().where(jobs.c.message_id == unlocked).returning(jobs.c.message_id)
+
+
+def due_in_family(connection: sa.Connection, loop_id: int) -> list[Any]:
+    """The due jobs of a loop and its descendants: id, the name of its `JobKind`, loop and row."""
+    return list(connection.execute(_FAMILY_JOBS, {"loop": loop_id}))
 
 
 def due(connection: sa.Connection, queues: frozenset[Queue]) -> list[Any]:

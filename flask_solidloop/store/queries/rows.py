@@ -1,4 +1,4 @@
-"""Plain copies of locked rows. The engine changes their fields and saves the difference.
+"""Plain copies of locked rows. The engine changes their fields, and the difference is written.
 
 The ORM would do the same at more than twice the cost of a step.
 """
@@ -10,27 +10,31 @@ from uuid import UUID
 
 import sqlalchemy as sa
 
-from flask_solidloop.store.queries.compiled import insert_row, update_row
+from flask_solidloop.store.queries.batch import Batch, resolved
 
 
 @dataclass(eq=False)
 class WorkRow:
-    """A row that a job is rung for, and that a worker then claims."""
+    """A loop, a tool call or a callback: a row that gets a job, and that a worker then claims."""
 
     table: ClassVar[sa.Table]
 
     id: int
     due_at: datetime | None
+    """When its job may run."""
     job_id: UUID | None
+    """Only this job counts. Any other for the same row is stale, and does nothing."""
     claim: UUID | None
+    """The token of the step that is working on it. Only that step may commit a result."""
     lease_until: datetime | None
 
     def __post_init__(self) -> None:
-        self._saved = dict(vars(self))
+        self.stored = dict(vars(self))
+        """The fields as the database has them."""
 
     @classmethod
     def new(cls, **values: Any) -> Self:
-        """A row that `save` inserts as it is by then, and that has no id before."""
+        """Make a row that has no id until it is written."""
         row = cls(**dict.fromkeys(cls.__match_args__))  # type: ignore[arg-type]
         vars(row).update(values)
         return row
@@ -41,19 +45,18 @@ class WorkRow:
 
     def changes(self) -> dict[str, Any]:
         current = vars(self)
-        return {name: current[name] for name, was in self._saved.items() if current[name] != was}
+        return {name: current[name] for name, was in self.stored.items() if current[name] != was}
 
-    def saved(self, name: str) -> Any:
-        return self._saved[name]
+    def write(self, batch: Batch, changes: dict[str, Any]) -> None:
+        """Add its `changes` to the batch. Call `mark_stored` once that has been sent."""
+        if self.id:
+            batch.update(self.table, self.id, changes)
+        else:
+            self.id = changes["id"] = batch.insert(self.table, changes)
 
-    def save(self, connection: sa.Connection) -> dict[str, Any]:
-        if changes := self.changes():
-            if self.id:
-                update_row(connection, self.table, self.id, changes)
-            else:
-                self.id = changes["id"] = insert_row(connection, self.table, changes)
-            self._saved |= changes
-        return changes
+    def mark_stored(self, changes: dict[str, Any]) -> None:
+        for name, value in changes.items():
+            self.stored[name] = vars(self)[name] = resolved(value)
 
     def unclaim(self) -> None:
         self.claim = self.lease_until = None

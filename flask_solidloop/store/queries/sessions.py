@@ -11,7 +11,7 @@ from flask_solidloop.mcp.offers import OfferedTool
 from flask_solidloop.mcp.transport import SessionState
 from flask_solidloop.store.models import McpSession, McpTool, ToolCall
 from flask_solidloop.store.models.base import table_of
-from flask_solidloop.store.queries.compiled import Compiled, update_row
+from flask_solidloop.store.queries.compiled import Compiled
 from flask_solidloop.store.states import CallStatus
 
 table, tools, calls = table_of(McpSession), table_of(McpTool), table_of(ToolCall)
@@ -45,6 +45,7 @@ _TOOLS = Compiled(
 )
 _this = table.c.id == sa.bindparam("session")
 _READ_STATE = Compiled(sa.select(*table.c[tuple(_STATE)]).where(_this))
+_SAVE_STATE = Compiled(table.update().where(_this))
 _OPEN_CALLS = (
     sa.select(sa.func.count())
     .select_from(table.join(tools, tools.c.session_id == table.c.id))
@@ -94,7 +95,7 @@ def save_state(connection: sa.Connection, session_id: int, state: SessionState) 
         # too. The last of them clears the flag, just before it is closed.
         if state.is_loss_reported and connection.scalar(_OPEN_CALLS, {"session": session_id}) == 1:
             merged.was_lost = False
-        update_row(connection, table, session_id, _columns(merged))
+        _SAVE_STATE.run(connection, {"session": session_id, **_columns(merged)})
 
 
 def note_possible_write(connection: sa.Connection, loop_id: int, tool_name: str) -> bool:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from flask_solidloop.engine.runtime import AnyAgent
+from flask_solidloop.agent import AnyAgent
 from flask_solidloop.engine.runtime.agent_settings import servers_of
 from flask_solidloop.errors import ToolError
 from flask_solidloop.mcp.offers import OfferedTool
@@ -11,13 +11,13 @@ from flask_solidloop.store.queries.sessions import SessionRow
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class FoundTool:
     session: SessionRow
     server: McpServer
     tool: OfferedTool
 
 
-def find_target(agent: AnyAgent, sessions: list[SessionRow], name: str) -> Target:
+def find_tool(agent: AnyAgent, sessions: list[SessionRow], name: str) -> FoundTool:
     servers = servers_of(agent)
     names = []
     for session in sessions:
@@ -26,6 +26,6 @@ def find_target(agent: AnyAgent, sessions: list[SessionRow], name: str) -> Targe
         for tool in session.tools:
             if server and server._allows(tool):
                 if tool.name == name:
-                    return Target(session, server, tool)
+                    return FoundTool(session, server, tool)
                 names.append(tool.name)
     raise ToolError(f"There is no tool {name!r:.100}. The tools are: {', '.join(names) or 'none'}.")

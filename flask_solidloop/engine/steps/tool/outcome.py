@@ -1,6 +1,6 @@
 """The outcome of an attempt at a tool call, and the one function that applies it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from flask_solidloop.agent import Delegation
@@ -18,21 +18,23 @@ class ToolOutcome:
 
     status: CallStatus
     """`PENDING` means that it runs again, or if there is a `settlement`, that this closes it."""
-    result: Content = ""
+    result: Content = field(default="", repr=False)
     """What the model is told, if the status closes the call."""
-    settlement: dict[str, Any] | None = None
+    settlement: dict[str, Any] | None = field(default=None, repr=False)
     """An MCP result that has yet to pass the tool middleware."""
     error: str | None = None
     """For people: a traceback, or why the call waits."""
 
     was_attempt: bool = True
     """False if the tool was not called, so that the claim does not count as an attempt."""
-    is_failure: bool = False
-    """Counts towards the limit of retries."""
+    counts_as_retry: bool = False
+    """The attempt counts towards the limit of retries."""
     in_doubt: bool | None = None
     """Whether the call's effect is unknown. `None` leaves that as it was."""
     lost_writes: bool = False
     """The tool may have had database writes, and they were rolled back."""
+    may_have_changed_session: bool = False
+    """A remote call was cut off, so nobody saw what it did to its MCP session."""
 
     delay: float = 0
     """Seconds before a pending call runs."""
@@ -40,20 +42,25 @@ class ToolOutcome:
     """Seconds that a deferred call may wait."""
     asks_person: bool | None = None
     """Whether a person or the model is told when that time is up."""
-    arguments: str | None = None
+    arguments: str | None = field(default=None, repr=False)
     """The JSON that a person is asked to approve."""
     delegation: Delegation | None = None
 
     pause: str | None = None
     """Why a middleware pauses the loop."""
-    halt: Reason | None = None
+    failure: Reason | None = None
     """Why the loop fails. `error` has the details, and `resume` takes the call up again."""
 
 
-def apply(outcome: ToolOutcome, change: Change, call: CallRow) -> None:
+def apply_outcome(change: Change, call: CallRow, outcome: ToolOutcome, seconds: float) -> None:
     loop = change.loops[call.loop_id]
+    call.duration = (call.duration or 0) + seconds
+    loop.tool_seconds += seconds
+    transitions.spend(change, loop, seconds)
+    if outcome.may_have_changed_session:
+        call_transitions.note_interruption(change, call)
     call.attempts -= not outcome.was_attempt
-    call.failures += outcome.is_failure
+    call.failures += outcome.counts_as_retry
     call.lost_writes = outcome.lost_writes
     if outcome.in_doubt is not None:
         call.in_doubt = outcome.in_doubt
@@ -61,10 +68,10 @@ def apply(outcome: ToolOutcome, change: Change, call: CallRow) -> None:
         call.error = transitions.error_text(outcome.error)
 
     if not _is_superseded(outcome) or not call_transitions.use_outside_result(change, call):
-        _move(outcome, change, call)
+        _set_status(change, call, outcome)
 
-    if outcome.halt:
-        transitions.fail(change, loop, outcome.halt, outcome.error or "")
+    if outcome.failure:
+        transitions.fail(change, loop, outcome.failure, outcome.error or "")
     elif outcome.pause and loop.status.is_live:
         transitions.pause(change, loop, Reason.MIDDLEWARE, outcome.pause)
 
@@ -75,7 +82,7 @@ def _is_superseded(outcome: ToolOutcome) -> bool:
     return waits or bool(outcome.in_doubt and outcome.settlement and outcome.settlement["isError"])
 
 
-def _move(outcome: ToolOutcome, change: Change, call: CallRow) -> None:
+def _set_status(change: Change, call: CallRow, outcome: ToolOutcome) -> None:
     if outcome.settlement:
         result = outcome.settlement
         if call.outside_result and outcome.lost_writes:
@@ -85,7 +92,7 @@ def _move(outcome: ToolOutcome, change: Change, call: CallRow) -> None:
     elif not outcome.status.is_open:
         call_transitions.close(change, call, outcome.status, outcome.result)
     elif outcome.status is CallStatus.PENDING:
-        call_transitions.put_back(change, call, after=outcome.delay)
+        call_transitions.make_pending(change, call, after=outcome.delay)
     else:
         if outcome.status is CallStatus.AWAITING_APPROVAL:
             call.approved, call.decided_by, call.decided_at = False, None, None

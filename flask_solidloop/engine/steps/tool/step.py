@@ -1,238 +1,129 @@
 """One attempt at a tool call, from its claim to its commit."""
 
-from __future__ import annotations
-
-import logging
-from collections.abc import Callable
-from contextlib import ExitStack
-from copy import deepcopy
+from copy import copy
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
-from flask_solidloop.agent import Delegation
-from flask_solidloop.content import Content, attachments_of
-from flask_solidloop.engine.runtime import failures
+from flask_solidloop.agent import subject_is_deleted
+from flask_solidloop.content import attachments_of
 from flask_solidloop.engine.runtime.agent_settings import setting
-from flask_solidloop.engine.state import call_transitions, starts, transitions
-from flask_solidloop.engine.state.change import Change, Claim
-from flask_solidloop.engine.steps.base import EndStep, Outcome, Step
-from flask_solidloop.engine.steps.call_context import Deferral, ToolContext
+from flask_solidloop.engine.runtime.logs import logger
+from flask_solidloop.engine.state import transitions
+from flask_solidloop.engine.state.change import Change
+from flask_solidloop.engine.steps.base import Step
+from flask_solidloop.engine.steps.call_context import ToolContext
 from flask_solidloop.engine.steps.mcp_log import McpLog
-from flask_solidloop.engine.steps.shift import Shift
-from flask_solidloop.engine.steps.tool import decide, layers
-from flask_solidloop.engine.steps.tool.decide import Attempt
-from flask_solidloop.engine.steps.tool.lookup import find_target
-from flask_solidloop.engine.steps.tool.outcome import ToolOutcome, apply
-from flask_solidloop.errors import ConfigurationError, ToolError
-from flask_solidloop.llm.arguments import as_text
-from flask_solidloop.mcp.methods import FAILURES
-from flask_solidloop.mcp.results import result_content, tool_result
+from flask_solidloop.engine.steps.tool import admission, decide
+from flask_solidloop.engine.steps.tool.layers import ToolLayers
+from flask_solidloop.engine.steps.tool.lookup import FoundTool, find_tool
+from flask_solidloop.engine.steps.tool.outcome import ToolOutcome, apply_outcome
+from flask_solidloop.errors import ToolError
 from flask_solidloop.mcp.servers import Policy
-from flask_solidloop.mcp.transport import SessionState
 from flask_solidloop.middleware.tool_run import ToolRun
-from flask_solidloop.redaction import WireRecord
-from flask_solidloop.store.host_session import commits_as_savepoints, has_written
+from flask_solidloop.store.host_session import has_written
 from flask_solidloop.store.queries import sessions
 from flask_solidloop.store.queries.calls import CallRow
-from flask_solidloop.store.states import CallStatus
-
-logger = logging.getLogger("flask_solidloop")
+from flask_solidloop.store.queries.loops import LoopRow
 
 REMOTE_MARGIN = 2
-"""Seconds. A remote call times out by itself, and more gently."""
+"""Seconds past a remote call's timeout. The client ends such a call itself, with no lost thread."""
 
 
-class ToolStep(Step[CallRow]):
+class ToolStep(Step[CallRow, ToolOutcome]):
     """For a call with a `settlement` it is a replay, which only shows that to the middleware."""
 
-    def __init__(self, shift: Shift, claim: Claim) -> None:
-        super().__init__(shift, claim)
-        self.policy = Policy(self.allowed_seconds, False, None, False)
-        self.is_remote, self.max_retries = False, 0
-        self.mcp_log = McpLog(self.loop.id, tool_call_id=self.row.id)
-        self.log: Callable[[WireRecord], None] = lambda record: None
-        self.state: SessionState | None = None
-        """The session's, after the call."""
-        self.has_begun = False
-        self.returned = self.row.settlement
-        self.tool_error: BaseException | None = None
-        self.pause: str | None = None
-        """Why a middleware wants the loop paused once the result is recorded."""
-        self.protection = ExitStack()
-        """Holds the savepoint that keeps the tool's writes from a middleware's rollback."""
-        self.tool_run: ToolRun | None = None
-        self.result: Content | None = None
-        self._has_written = self._is_done = False
+    tool_run: ToolRun | None = None
+    layers: ToolLayers | None = None
+    _has_finished = _has_written = False
+    """Whether the layers have ended in an outcome, and whether that comes with database writes."""
 
-    @property
-    def attempt(self) -> Attempt:
+    def prepare(self) -> None:
         call = self.row
-        return Attempt(
+        self.attempt = decide.Attempt(
             call.name,
-            self.policy,
-            is_remote=self.is_remote,
+            Policy(self.default_timeout, False, None, False),
             is_approved=call.approved,
             was_in_doubt=call.in_doubt,
             failures=call.failures,
-            max_retries=self.max_retries,
-            has_begun=self.has_begun,
-            returned=self.returned,
-            tool_error=self.tool_error,
+            tool_result=call.settlement,
         )
+        self._mcp_log = McpLog(self.loop.id, tool_call_id=call.id)
 
-    def applying(self, outcome: ToolOutcome) -> Outcome[CallRow]:
-        return partial(apply, replace(outcome, was_attempt=self.has_begun))
-
-    def work(self) -> Outcome[CallRow]:
-        if failures.subject_is_gone(self.agent):
-            return self.applying(decide.without_subject())
-        ctx = ToolContext(self)
-        if not self.row.settlement and (outcome := self._admit(ctx)):
-            return self.applying(outcome)
-        outcome = self._run_middleware(ctx)
-        self._is_done = True
-        self._has_written = has_written(self.session)
-        return self.applying(outcome)
-
-    def _admit(self, ctx: ToolContext) -> ToolOutcome | None:
-        """The outcome of a call that may not run now, or `None` if it may."""
-        call = self.row
-        try:
-            arguments = self._checked_arguments(ctx)
-        except ToolError as error:
-            if call.approved:
-                return decide.needing_approval_again(self.attempt, str(error))
-            raise
-        server, tool = self.target.server, self.target.tool
-        if not call.approved and server._needs_approval(tool, deepcopy(arguments), ctx):
-            filled = as_text(server._with_defaults(tool, arguments, ctx))
-            return ToolOutcome(CallStatus.AWAITING_APPROVAL, arguments=filled)
-        if call.in_doubt and not self.attempt.may_repeat:
-            return decide.unknown(self.attempt, "The call was interrupted.")
-        if call.filled_arguments:
-            today = server._with_defaults(tool, arguments, ctx)
-            if today != arguments:
-                why = "The tool has new defaults."
-                return decide.needing_approval_again(self.attempt, why, as_text(today))
-        return None
-
-    def _checked_arguments(self, ctx: ToolContext) -> dict[str, Any]:
-        call = self.row
-        self.target = target = find_target(self.agent, self.claim.memory.sessions, call.name)
-        server, tool = target.server, target.tool
-        self.mcp_log.session_ids[server.name] = target.session.id
-        self.policy, self.is_remote = server._policy(tool, ctx), server._kind != "in_process"
-        self.max_retries = setting(self.agent, "max_retries") if self.is_remote else 0
-        margin = REMOTE_MARGIN if server._kind in ("http", "stdio") else 0
-        self.deadline = self.started + self.policy.timeout + margin
-
-        if call.approved and not self.is_remote and server._local(tool, ctx) is None:
-            raise ToolError(f"There is no tool {call.name!r} any more.")
-        if (arguments := call.arguments) is None:
-            raise ToolError("The call was not run: its arguments are not one whole JSON object.")
-        if errors := server._argument_errors(tool, arguments, ctx):
-            raise ToolError(errors)
-        return arguments
-
-    def _run_middleware(self, ctx: ToolContext) -> ToolOutcome:
-        stack = self.runtime.tool_middlewares._copy()
-        self.agent.configure_tool_middlewares(stack)
-        self.tool_run = run = ToolRun(self, ctx, self.row.arguments or {})
-        with self.protection:
+    def work(self) -> ToolOutcome:
+        if subject_is_deleted(self.agent):
+            return decide.without_subject()
+        call, ctx, found = self.row, ToolContext(self), None
+        if not call.settlement:
             try:
-                layers.run_stack(stack, run)
-                return replace(self._outcome_of(run), pause=self.pause)
-            except Deferral as deferral:
-                return decide.deferring(self.attempt, deferral.timeout)
-            except Delegation as delegation:
-                starts.require_registered(self.runtime, delegation.agent)
-                return decide.delegating(delegation, len(self.loop.ancestors))
-            except FAILURES as error:
-                if not self.returned or isinstance(error, EndStep):
-                    raise
-                self.drop_layer_writes()
-                self.error = error
-                return self._logged(decide.after_host_error(self.attempt, error), error)
+                found = self._find_tool(ctx)
+            except ToolError as error:
+                return decide.after_invalid_call(self.attempt, error)
+            if refusal := admission.refusal(call, found, self.attempt, ctx):
+                return refusal
 
-    def _outcome_of(self, run: ToolRun) -> ToolOutcome:
-        if run.result is None:
-            raise ConfigurationError(
-                "The call has no result. A middleware calls call_next(run), or sets run.result."
-            )
-        result = run.result
-        self.result = result if isinstance(result, str) else result_content(tool_result(result))
-        return decide.after_result(self.attempt, self.result, run.is_error)
+        stack = copy(self.runtime.tool_middlewares)
+        self.agent.configure_tool_middlewares(stack)
+        self.layers = ToolLayers(self, stack, self.attempt, found, self._mcp_log)
+        self.tool_run = ToolRun(self.agent, ctx, call.name, call.arguments or {}, found is None)
+        outcome = self.layers.run(self.tool_run)
+        self._has_finished = True
+        self._has_written = has_written(self.session)
+        return self._logged(outcome, self.error)
 
-    def protect_writes(self) -> None:
-        """From here on, a middleware's rollback or failure undoes only its own writes."""
-        if call_transitions.has_middleware(self.runtime, self.loop.agent):
-            self.protection.enter_context(commits_as_savepoints(self.session))
+    def _find_tool(self, ctx: ToolContext) -> FoundTool:
+        """Look the tool up, and note its policy and its timeout."""
+        found = find_tool(self.agent, self.claim.history.sessions, self.row.name)
+        attempt, server = self.attempt, found.server
+        self._mcp_log.session_ids[server.name] = found.session.id
+        attempt.policy = server._policy(found.tool, ctx)
+        attempt.is_remote = server._kind != "in_process"
+        attempt.max_retries = setting(self.agent, "max_retries") if attempt.is_remote else 0
+        margin = REMOTE_MARGIN if server._kind in ("http", "stdio") else 0
+        self.deadline = self.started + attempt.policy.timeout + margin
+        return found
 
-    def drop_layer_writes(self) -> None:
-        if self.has_begun and self.returned:
-            self.session.rollback()  # To the savepoint of `protect_writes`.
-        else:
-            self.roll_back()
+    def apply(self, change: Change, row: CallRow, outcome: ToolOutcome) -> None:
+        outcome = replace(outcome, was_attempt=self.attempt.was_called)
+        apply_outcome(change, row, outcome, self.elapsed)
 
-    def after(self, error: BaseException) -> Outcome[CallRow]:
+    def record(self, change: Change, loop: LoopRow, *, late: bool) -> None:
+        layers = self.layers
+        result = layers.result if layers and self._has_finished and not late else None
+        self._mcp_log.write(change.writes, stored=attachments_of(result or ""))
+        if layers and layers.found and layers.session_state:
+            session, state = layers.found.session, layers.session_state
+            if state != session.state:
+                sessions.save_state(change.connection, session.id, state)
+                transitions.mark_sessions_changed(change, loop)
+
+    def after_error(self, error: BaseException) -> ToolOutcome:
         # The transaction has been rolled back, and a result does not outlast its writes.
-        was_done, self.returned = self._is_done, self.row.settlement
-        self._is_done = self._has_written = False
-        if was_done and self.has_begun:  # Its own writes failed: a deferred constraint, say.
-            return self.applying(decide.after_error(self.attempt, error))
-        outcome = decide.after_host_error(self.attempt, error)
-        return self.applying(self._logged(outcome, error))
+        had_finished, self.attempt.tool_result = self._has_finished, self.row.settlement
+        self._has_finished = self._has_written = False
+        if had_finished and self.attempt.was_called:  # Its writes failed: a deferred constraint.
+            return decide.after_error(self.attempt, error)
+        return self._logged(decide.after_host_error(self.attempt, error), error)
 
-    def _logged(self, outcome: ToolOutcome, error: BaseException) -> ToolOutcome:
-        if outcome.halt and not self.cancelled:
-            logger.error("The call of %s failed", self.row.name, exc_info=error)
-        return outcome
-
-    def after_rollback(self, outcome: Outcome[CallRow], error: Exception) -> Outcome[CallRow]:
+    def after_lost_commit(self, outcome: ToolOutcome, error: Exception) -> ToolOutcome:
         if not self._has_written:
             return outcome
-        self.controls[:] = self._sent()
-        return self.after(error)
+        self.roll_back()
+        return self.after_error(error)
 
-    def record(self, change: Change, *, late: bool) -> None:
-        loop, seconds = change.loops[self.loop.id], self.elapsed
-        stored = attachments_of(self.result) if self.result and self._is_done and not late else ()
-        self.mcp_log.write(change.connection, stored)
-        if self.state and self.state != self.target.session.state:
-            sessions.save_state(change.connection, self.target.session.id, self.state)
-            loop.briefed_at = loop.briefed_at and change.now
-        if not late and (call := self.find(change)):
-            self._count_time(change, call, seconds)
+    def after_timeout(self) -> ToolOutcome:
+        if self.row.settlement:
+            error = TimeoutError(f"The tool middleware took over {self.default_timeout:g} s.")
+            return decide.failing_loop(self.attempt, error)
+        return decide.cut_off(self.attempt, decide.after_timeout(self.attempt))
 
-    def find(self, change: Change) -> CallRow | None:
-        change.recall(self.claim)
-        return change.open_call(change.loops[self.loop.id], self.row.id)
+    def after_shutdown(self) -> ToolOutcome:
+        outcome = decide.interrupted(self.attempt, "Its worker shut down.")
+        return decide.cut_off(self.attempt, outcome)
 
     def release(self) -> None:
         super().release()
-        self.tool_run = None
+        self.tool_run = self.layers = None
 
-    def overrun(self, change: Change, call: CallRow) -> None:
-        self._count_time(change, call, self.elapsed)
-        self._note_interruption(change, call)
-        if call.settlement:
-            error = TimeoutError(f"The tool middleware took over {self.allowed_seconds:g} s.")
-            outcome = decide.halting(self.attempt, error)
-        else:
-            outcome = decide.after_timeout(self.attempt)
-        self.applying(outcome)(change, call)
-
-    def hand_back(self, change: Change, call: CallRow) -> None:
-        self._note_interruption(change, call)
-        self.applying(decide.interrupted(self.attempt, "Its worker shut down."))(change, call)
-
-    def _note_interruption(self, change: Change, call: CallRow) -> None:
-        if self.has_begun and self.is_remote and not self.policy.read_only:
-            call_transitions.note_interruption(change, call)
-
-    def _count_time(self, change: Change, call: CallRow, seconds: float) -> None:
-        loop = change.loops[call.loop_id]
-        call.duration = (call.duration or 0) + seconds
-        loop.tool_seconds += seconds
-        transitions.spend(change, loop, transitions.Spending(seconds))
+    def _logged(self, outcome: ToolOutcome, error: BaseException | None) -> ToolOutcome:
+        if outcome.failure and not self.cancelled:
+            logger.error("The call of %s failed", self.row.name, exc_info=error)
+        return outcome

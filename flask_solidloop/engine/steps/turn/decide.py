@@ -1,21 +1,20 @@
-"""What a turn comes to: an answer, calls, a checkpoint, another try, or a failure."""
+"""Decides the outcome of a model turn. Nothing here reads or writes the database."""
 
-from __future__ import annotations
-
-import logging
 import re
 from collections import Counter
-from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
 
-from flask_solidloop.content import storable
+from flask_solidloop.engine.runtime.agent_settings import TurnSettings
 from flask_solidloop.engine.runtime.failures import back_off
-from flask_solidloop.engine.state import call_transitions, transitions
-from flask_solidloop.engine.state.change import Change
-from flask_solidloop.engine.steps.base import Outcome
-from flask_solidloop.engine.steps.turn import output, prompt_history
-from flask_solidloop.llm.chat import Call, Finish, Reply, is_paused
+from flask_solidloop.engine.steps.turn import output, windows
+from flask_solidloop.engine.steps.turn.outcome import (
+    Failed,
+    Replied,
+    Retry,
+    Summarised,
+    TurnOutcome,
+)
+from flask_solidloop.llm.chat import Finish, ModelRequest, Reply, is_paused
 from flask_solidloop.llm.omissions import is_omission_quirk
 from flask_solidloop.llm.provider import Provider
 from flask_solidloop.llm.provider_errors import (
@@ -24,150 +23,137 @@ from flask_solidloop.llm.provider_errors import (
     PromptBlocked,
     ProviderError,
 )
-from flask_solidloop.llm.responses_switch import is_switch_quirk
 from flask_solidloop.llm.xml_calls import tool_called_in
 from flask_solidloop.mcp.server_errors import McpFault, McpUnavailable
-from flask_solidloop.store.queries.loops import LoopRow
 from flask_solidloop.store.states import Reason
-
-if TYPE_CHECKING:
-    from flask_solidloop.engine.steps.turn.step import TurnStep
-    from flask_solidloop.middleware.turn import Turn
-
-logger = logging.getLogger("flask_solidloop")
 
 MAX_CALLS = 1000
 MAX_INVALID_ANSWERS = 3
 LONGEST_WAIT = 300
 """A provider that asks for a longer wait is passed over for a fallback."""
 LONGEST_LAST_WAIT = 86_400
+"""The same for the last provider, which fails the loop."""
 
 
-def of_reply(step: TurnStep, turn: Turn, reply: Reply) -> Outcome[LoopRow]:
-    reply.model = reply.model or turn.provider.model
+@dataclass(slots=True)
+class Attempt:
+    """The facts that a turn's outcome depends on. The layers fill in the second group."""
+
+    settings: TurnSettings
+    failures: int = 0
+    """The failed requests of this turn so far, to all providers."""
+    invalid_answers: int = 0
+    quirks: list[str] = field(default_factory=list)
+
+    estimate: int = 0
+    """The tokens of the request."""
+    cut: int | None = None
+    """In a compaction, the first position that the summary does not stand for."""
+    summarises_files: bool = False
+    may_compact: bool = True
+    model_text: str | None = None
+    """What the model wrote, before any layer changed it. `None` if it was not asked."""
+
+
+def after_reply(attempt: Attempt, request: ModelRequest, reply: Reply) -> TurnOutcome:
     if reply.finish is Finish.REFUSED:
-        return step.failing(Reason.REFUSED, f"The model refused: {reply.refusal or reply.content}")
+        return Failed(Reason.REFUSED, f"The model refused: {reply.refusal or reply.content}")
     if reply.finish is Finish.LENGTH and not reply.tool_calls:
-        what = "answer" if step.cut is None else "summary of the history"
+        what = "answer" if attempt.cut is None else "summary of the history"
         why = f"The {what} was cut off at the limit of output tokens. Raise it in params=."
-        return step.failing(Reason.TRUNCATED, why)
-    if step.cut is not None:
-        if not _is_by_model(step, reply):
-            reply.content = step.model_text or ""
-        if not reply.content.strip():
-            return step.failing(Reason.CONTEXT_OVERFLOW, "The model wrote an empty summary.")
-        return partial(_checkpoint, step, reply, step.cut)
-    if len(reply.tool_calls) > MAX_CALLS:
-        why = f"The model made {len(reply.tool_calls):,} calls at once. The limit is {MAX_CALLS:,}."
-        return step.failing(Reason.PROVIDER_ERROR, why)
-    if reply.tool_calls or is_paused(reply):
-        return partial(_answer, step, reply, None, None)
-    if (flaw := _why_no_answer(turn, reply)) and _is_by_model(step, reply):
-        return of_provider_error(step, turn.provider, ProviderError(flaw, Fault.TRANSIENT))
-    value, objection = output.validate(step.settings.output_type, reply.content)
-    if objection and not _is_by_model(step, reply):
-        return step.failing(Reason.REFUSED, f"A middleware answered: {reply.content}")
-    return partial(_answer, step, reply, value, objection)
+        return Failed(Reason.TRUNCATED, why)
+    if attempt.cut is not None:
+        return _after_summary(attempt, reply, attempt.cut)
+    if (calls := len(reply.tool_calls)) > MAX_CALLS:
+        why = f"The model made {calls:,} calls at once. The limit is {MAX_CALLS:,}."
+        return Failed(Reason.PROVIDER_ERROR, why)
+    if calls or is_paused(reply):
+        return Replied(reply, attempt.settings.sequential_tool_calls)
+    if (flaw := _why_no_answer(request, reply)) and _is_by_model(attempt, reply):
+        return _after_transient_error(attempt, flaw, None)
+    value, correction = output.validate(attempt.settings.output_type, reply.content)
+    if correction and not _is_by_model(attempt, reply):
+        return Failed(Reason.REFUSED, f"A middleware answered: {reply.content}")
+    is_last_try = attempt.invalid_answers >= MAX_INVALID_ANSWERS
+    return Replied(reply, output=value, correction=correction, is_last_try=is_last_try)
 
 
-def of_provider_error(step: TurnStep, provider: Provider, error: ProviderError) -> Outcome[LoopRow]:
-    loop, settings, why = step.loop, step.settings, str(error)
-    tries, each = len(settings.providers) * settings.tries_each, settings.tries_each
-    if error.quirk and error.quirk not in loop.quirks:
-        if is_switch_quirk(error.quirk):
-            step.runtime.history_cache.quirks |= {error.quirk}
-        return step.ending(why, partial(_learn, error.quirk))
-    if isinstance(error, ModelUnavailable) and loop.failures < tries - each:
-        logger.warning("The turn goes to a fallback. %s: %s", provider.model, why)
-        return step.ending(why, partial(_retry, (loop.failures // each + 1) * each, 0))
+def after_provider_error(attempt: Attempt, provider: Provider, error: ProviderError) -> TurnOutcome:
+    why, each = str(error), attempt.settings.tries_each
+    if error.quirk and error.quirk not in attempt.quirks:
+        return Retry(why, quirks=[*attempt.quirks, error.quirk])
+    if isinstance(error, ModelUnavailable) and _has_fallback(attempt):
+        return Retry(why, failures=(attempt.failures // each + 1) * each)
     if error.fault is Fault.PERMANENT:
         reason = Reason.REFUSED if isinstance(error, PromptBlocked) else Reason.PROVIDER_ERROR
-        return step.ending(why, partial(_give_up, reason, why))
+        # Leaving attachments out has not helped, so the next try has them again.
+        return Failed(reason, why, [line for line in attempt.quirks if not is_omission_quirk(line)])
     if error.fault is Fault.OVERFLOW:
-        return step.ending(why, partial(_overflow, step, provider, error))
-
-    failures, asked = loop.failures + 1, error.retry_after
-    if asked and asked > (LONGEST_WAIT if failures <= tries - each else LONGEST_LAST_WAIT):
-        failures += -failures % each
-    if failures >= tries:
-        return step.failing(Reason.RETRIES_EXHAUSTED, why)
-    seconds = back_off(loop.failures % each, asked) if failures % each else 0
-    return step.ending(why, partial(_retry, failures, seconds))
+        return _after_overflow(attempt, provider, error)
+    return _after_transient_error(attempt, why, error.retry_after)
 
 
-def of_mcp_fault(step: TurnStep, fault: McpFault) -> Outcome[LoopRow]:
-    failures, why = step.loop.failures, str(fault)
-    if not isinstance(fault, McpUnavailable):
-        return step.failing(Reason.MCP_ERROR, why)
-    if failures >= step.settings.max_retries:
-        return step.failing(Reason.RETRIES_EXHAUSTED, why)
-    seconds = min(back_off(failures, fault.retry_after), LONGEST_WAIT)
-    return step.ending(why, partial(_retry, failures + 1, seconds))
+def after_mcp_error(attempt: Attempt, error: McpFault) -> TurnOutcome:
+    """A server has failed while its tools were listed, or in `on_mcp_session`."""
+    if not isinstance(error, McpUnavailable):
+        return Failed(Reason.MCP_ERROR, str(error))
+    if attempt.failures >= attempt.settings.max_retries:
+        return Failed(Reason.RETRIES_EXHAUSTED, str(error))
+    delay = min(back_off(attempt.failures, error.retry_after), LONGEST_WAIT)
+    return Retry(str(error), delay, attempt.failures + 1)
 
 
-def of_outage(step: TurnStep, why: str) -> Outcome[LoopRow]:
-    """It may be another database than ours, and for good, so replies that it loses are counted."""
-
-    def again(change: Change, loop: LoopRow) -> None:
-        loop.reclaims += step.draft.was_sent
-        if loop.reclaims < change.runtime.settings.max_reclaims:
-            return wait(change, loop, 1)
-        return transitions.fail(change, loop, Reason.EXCEPTION, why)
-
-    return step.ending(why, again)
+def _after_summary(attempt: Attempt, reply: Reply, cut: int) -> TurnOutcome:
+    if not _is_by_model(attempt, reply):
+        reply.content = attempt.model_text or ""
+    if not reply.content.strip():
+        return Failed(Reason.CONTEXT_OVERFLOW, "The model wrote an empty summary.")
+    # A file's tokens are only guessed, so a window learned with it may be far too small.
+    quirks = windows.without_any(attempt.quirks) if attempt.summarises_files else attempt.quirks
+    return Summarised(reply, cut, quirks)
 
 
-def wait(change: Change, loop: LoopRow, seconds: float) -> None:
-    loop.not_before = change.after(seconds)
+def _after_transient_error(attempt: Attempt, why: str, retry_after: float | None) -> TurnOutcome:
+    failures, each = attempt.failures + 1, attempt.settings.tries_each
+    longest = LONGEST_WAIT if _has_fallback(attempt) else LONGEST_LAST_WAIT
+    if retry_after and retry_after > longest:
+        failures += -failures % each  # This uses up the provider's tries.
+    if failures >= len(attempt.settings.providers) * each:
+        return Failed(Reason.RETRIES_EXHAUSTED, why)
+    is_same_provider = failures % each > 0
+    delay = back_off(attempt.failures % each, retry_after) if is_same_provider else 0
+    return Retry(why, delay, failures)
 
 
-def _retry(failures: int, seconds: float, change: Change, loop: LoopRow) -> None:
-    loop.failures = failures
-    wait(change, loop, seconds)
-
-
-def _learn(quirk: str, change: Change, loop: LoopRow) -> None:
-    loop.quirks = [*loop.quirks, quirk]
-
-
-def _give_up(reason: Reason, why: str, change: Change, loop: LoopRow) -> None:
-    """Leaving attachments out has not helped, so the next try has them again."""
-    loop.quirks = [line for line in loop.quirks if not is_omission_quirk(line)]
-    transitions.fail(change, loop, reason, why)
-
-
-def _overflow(
-    step: TurnStep, provider: Provider, error: ProviderError, change: Change, loop: LoopRow
-) -> None:
+def _after_overflow(attempt: Attempt, provider: Provider, error: ProviderError) -> TurnOutcome:
     """The window is smaller than this exchange. If that was known, nothing more can be cut."""
-    known = prompt_history.learned_window(loop.quirks, provider)
-    size = step.estimate + (error._usage.completion if error._usage else 0)
-    if step.settings.compaction and (known is None or size < known):
+    why, known = str(error), windows.learned(attempt.quirks, provider)
+    size = attempt.estimate + (error._usage.completion if error._usage else 0)
+    if attempt.settings.compaction and (known is None or size < known):
         window = max(1, min(int(0.9 * size), error._window or size))
-        loop.quirks = prompt_history.with_window(loop.quirks, provider, window)
-        return
-    why = str(error)
-    if not step.may_compact:
+        return Retry(why, quirks=windows.with_window(attempt.quirks, provider, window))
+    if not attempt.may_compact:
         why += " A middleware answered the request for a summary. Let turn.is_compaction pass."
-    loop.quirks = prompt_history.with_window(loop.quirks, provider, None)
-    transitions.fail(change, loop, Reason.CONTEXT_OVERFLOW, why)
+    return Failed(Reason.CONTEXT_OVERFLOW, why, windows.with_window(attempt.quirks, provider, None))
 
 
-def _is_by_model(step: TurnStep, reply: Reply) -> bool:
+def _has_fallback(attempt: Attempt) -> bool:
+    return attempt.failures // attempt.settings.tries_each + 1 < len(attempt.settings.providers)
+
+
+def _is_by_model(attempt: Attempt, reply: Reply) -> bool:
     """A layer that kept one passage, or most of the words, has only edited the model's reply."""
-    if step.model_text is None:
+    if (original := attempt.model_text) is None:
         return False
-    if reply.content == step.model_text or (reply.content and reply.content in step.model_text):
+    if reply.content == original or (reply.content and reply.content in original):
         return True
-    before, after = (
-        Counter(re.findall(r"\w+", t.lower())) for t in (step.model_text, reply.content)
-    )
+    before, after = (Counter(re.findall(r"\w+", t.lower())) for t in (original, reply.content))
     return (before & after).total() > before.total() / 2
 
 
-def _why_no_answer(turn: Turn, reply: Reply) -> str | None:
+def _why_no_answer(request: ModelRequest, reply: Reply) -> str | None:
     """Why a reply that has no calls cannot complete the loop either."""
-    text, request = reply.content.strip(), turn.request
+    text = reply.content.strip()
     if tool := tool_called_in(text or reply.reasoning, request.tools):
         return (
             f"The model wrote a <tool_call> of {tool!r} as text, and the tool did not run. Turn on "
@@ -177,50 +163,3 @@ def _why_no_answer(turn: Turn, reply: Reply) -> str | None:
     if not text and request.messages and request.messages[-1].role != "tool":
         return "The model's reply was empty."
     return None
-
-
-def _checkpoint(step: TurnStep, reply: Reply, cut: int, change: Change, loop: LoopRow) -> None:
-    step.draft.complete(change, reply, is_checkpoint=True)
-    loop.checkpoint_id, loop.history_from, loop.briefed_at = step.draft.id, cut, None
-    if step.plan and step.plan.summarises_files:
-        # A file's tokens are only guessed, so a window learned with it may be far too small.
-        loop.quirks = [line for line in loop.quirks if not prompt_history.is_window_quirk(line)]
-    loop.failures = loop.reclaims = 0
-
-
-def _answer(
-    step: TurnStep,
-    reply: Reply,
-    value: object,
-    objection: str | None,
-    change: Change,
-    loop: LoopRow,
-) -> None:
-    step.draft.complete(change, reply, output=value)
-    change.new_messages.append((loop, step.draft.id))
-    loop.steps += 1
-    loop.recent_steps += 1
-    loop.failures = loop.reclaims = 0
-    loop.needs_turn = bool(reply.tool_calls) or is_paused(reply)
-    call_transitions.open_calls(
-        change,
-        loop,
-        step.draft.id,
-        map(_storable, reply.tool_calls),
-        step.settings.sequential_tool_calls,
-        step.memory.sessions,
-    )
-
-    if objection:
-        loop.misfits += 1
-        transitions.tell_model(change, loop, objection, meta={"generated": True})
-        if loop.misfits > MAX_INVALID_ANSWERS:
-            transitions.fail(change, loop, Reason.INVALID_OUTPUT, objection)
-    elif not loop.needs_turn:
-        loop.answer_id = step.draft.id
-
-
-def _storable(call: Call) -> Call:
-    """A middleware may have made it, so it has not been through a dialect's checks."""
-    name = storable(call.name[:500])
-    return replace(call, id=storable(call.id), name=name, arguments=storable(call.arguments))

@@ -1,135 +1,119 @@
-"""What a turn has produced so far: its text, its exchanges, and what they cost."""
+"""The assistant message that a turn is writing: its text so far, its exchanges and their cost."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from flask_solidloop.content import Attachment, storable, storable_json
+from flask_solidloop.content import attachments_of, storable, storable_json
+from flask_solidloop.engine.runtime.history_cache import LoopHistory
 from flask_solidloop.engine.state import transitions
 from flask_solidloop.engine.state.change import Change
+from flask_solidloop.engine.streaming.publisher import LiveText
 from flask_solidloop.llm.chat import Reply, Usage
 from flask_solidloop.llm.provider import Provider
 from flask_solidloop.redaction import WireRecord
 from flask_solidloop.store.queries import events, live, messages
+from flask_solidloop.store.queries.batch import resolved
 from flask_solidloop.store.queries.events import StoredRequest
 from flask_solidloop.store.queries.loops import LoopRow
 from flask_solidloop.store.states import EventKind, MessageStatus
 
 
-@dataclass(slots=True)
-class _Text:
-    pieces: list[str]
-    shown: int = 0
-    shown_length: int = 0
-    offered: tuple[int, int] = (0, 0)
-
-
 class Draft:
-    """It becomes the hidden message that the turn's claim opened."""
+    """Its row is the hidden message that the turn's claim added."""
 
     def __init__(self, loop: LoopRow) -> None:
         assert loop.draft_id is not None
-        self.id, self.loop_id = loop.draft_id, loop.id
+        self.id = loop.draft_id
+        self.texts = {kind: LiveText(loop.id, self.id, kind) for kind in ("content", "reasoning")}
+        self.reply: Reply | None = None
+        """What the layers ended with, to keep for people if the turn fails."""
         self.exchanges: list[tuple[str, WireRecord]] = []
         """Those to log, each with its model."""
         self.was_sent = False
-        self.is_held = False
-        """Only the admin sees its text before the commit."""
         self.seconds = 0.0
-        self._texts = {"content": _Text([]), "reasoning": _Text([])}
         self._charges: list[tuple[Usage, Decimal | None]] = []
-        self._estimate = transitions.Spending(0)
+        self._estimated_tokens, self._estimated_cost = 0, Decimal(0)
 
     def write(self, kind: str, text: str) -> None:
-        self._texts[kind].pieces.append(text)
+        self.texts[kind].pieces.append(text)
 
     def text(self, kind: str) -> str:
-        return "".join(self._texts[kind].pieces)
+        return "".join(self.texts[kind].pieces)
 
-    def unshown(self) -> list[live.Chunk]:
-        """What viewers have not got. The broadcast's thread asks, while the turn's writes on."""
-        chunks = []
-        for kind, text in self._texts.items():
-            if fresh := text.pieces[text.shown :]:
-                label = live.HELD + kind if self.is_held else kind
-                chunks.append(live.Chunk(self.id, label, text.shown_length, "".join(fresh)))
-                text.offered = text.shown + len(fresh), text.shown_length + len(chunks[-1].text)
-        return chunks
-
-    def mark_shown(self) -> None:
-        for text in self._texts.values():
-            text.shown, text.shown_length = text.offered
+    def hold_text(self) -> None:
+        """Show its text only to the admin until the commit."""
+        for kind, text in self.texts.items():
+            text.kind = live.HELD + kind
 
     def charge(self, provider: Provider, usage: Usage | None, model: str | None = None) -> None:
         self._charges.append((usage or Usage(), provider.cost(usage, model)))
 
     def charge_estimate(self, provider: Provider, usage: Usage) -> None:
-        """For a reply that came without its usage. It counts against budgets alone."""
-        tokens = self._estimate.tokens + usage.prompt + usage.completion
-        cost = self._estimate.cost + (provider.cost(usage) or 0)
-        self._estimate = transitions.Spending(0, tokens, cost)
+        """Charge for a reply that came without its usage. That counts only against budgets."""
+        self._estimated_tokens += usage.prompt + usage.completion
+        self._estimated_cost += provider.cost(usage) or 0
 
-    def log(
-        self,
-        change: Change,
-        loop: LoopRow,
-        base: StoredRequest | None,
-        stored: Sequence[Attachment],
-    ) -> StoredRequest | None:
-        """Returns the request that the next one is to be stored as a difference from."""
-        if base and base.event_id != loop.last_request_id:
+    def log(self, change: Change, loop: LoopRow, history: LoopHistory) -> StoredRequest | None:
+        """Add its exchanges to the wire log. Returns the last, to log the next one against."""
+        base = history.last_request
+        if base and resolved(base.event_id) != loop.last_request_id:
             base = None  # It may have been pruned.
+        mixed = [e.message.content for e in history.entries if type(e.message.content) is list]
+        stored = [part for content in mixed for part in attachments_of(content)]
+        links = {"loop_id": loop.id, "message_id": self.id}
         for model, record in self.exchanges:
             base = events.log(
-                change.connection,
-                EventKind.MODEL,
-                record,
-                label=model,
-                base=base,
-                stored=stored,
-                loop_id=loop.id,
-                message_id=self.id,
+                change.writes, EventKind.MODEL, record, links, label=model, base=base, stored=stored
             )
             loop.last_request_id = base.event_id
         return base
 
     def bill(self, change: Change, loop: LoopRow) -> None:
-        meter, estimate = self._meter(), self._estimate
-        loop.tokens_prompt += meter["tokens_prompt"]
-        loop.tokens_completion += meter["tokens_completion"]
-        loop.tokens_cached += meter["tokens_cached"]
-        loop.tokens_cache_write += meter["tokens_cache_write"]
+        """Add its tokens, cost and time to the loop's totals, and count them against budgets."""
+        totals = self._totals()
+        loop.tokens_prompt += totals["tokens_prompt"]
+        loop.tokens_completion += totals["tokens_completion"]
+        loop.tokens_cached += totals["tokens_cached"]
+        loop.tokens_cache_write += totals["tokens_cache_write"]
         loop.model_seconds += self.seconds
         if self._charges:
-            loop.unpriced |= meter["cost"] is None
-            loop.cost = None if loop.unpriced else (loop.cost or 0) + meter["cost"]
-        tokens = meter["tokens_prompt"] + meter["tokens_completion"] + estimate.tokens
-        cost = (meter["cost"] or 0) + estimate.cost
-        transitions.spend(change, loop, transitions.Spending(self.seconds, tokens, cost))
+            loop.unpriced |= totals["cost"] is None
+            loop.cost = None if loop.unpriced else (loop.cost or 0) + totals["cost"]
+        tokens = totals["tokens_prompt"] + totals["tokens_completion"] + self._estimated_tokens
+        cost = (totals["cost"] or 0) + self._estimated_cost
+        transitions.spend(change, loop, self.seconds, tokens, cost)
 
     def complete(
-        self, change: Change, reply: Reply, *, is_checkpoint: bool = False, output: object = None
+        self,
+        change: Change,
+        loop: LoopRow,
+        reply: Reply,
+        *,
+        is_checkpoint: bool = False,
+        output: object = None,
     ) -> None:
-        state = {
-            "output": storable_json(output),
-            "hidden": is_checkpoint,
-            "is_checkpoint": is_checkpoint,
-        }
-        columns = self._columns(reply) | state | {"native": storable_json(reply.native)}
-        messages.update(change.connection, self.id, status=MessageStatus.COMPLETED, **columns)
+        """End the turn, and store the reply as a message of the history or as its checkpoint."""
+        columns = self._columns(reply) | {"hidden": is_checkpoint, "is_checkpoint": is_checkpoint}
+        columns |= {"native": storable_json(reply.native), "output": storable_json(output)}
+        messages.update(change.writes, self.id, status=MessageStatus.COMPLETED, **columns)
+        loop.failures = loop.reclaims = 0
+        transitions.end_turn(loop)
 
-    def fail(self, change: Change, reply: Reply | None, why: str | None = None) -> None:
-        """Keeps it for people to read. Without `why`, the reason that it has already stays."""
-        if not self.was_sent and reply is None and why:
-            return messages.discard(change.connection, self.id)
-        columns = self._columns(reply or Reply(self.text("content"), self.text("reasoning")))
-        if why:
-            columns |= {"status": MessageStatus.FAILED, "error": transitions.error_text(why)}
-        return messages.update(change.connection, self.id, **columns)
+    def fail(self, change: Change, loop: LoopRow, why: str) -> None:
+        """End the turn, and keep the draft out of the history. One that is empty is deleted."""
+        if self.was_sent or self.reply:
+            self.store_text(change, status=MessageStatus.FAILED, error=transitions.error_text(why))
+        else:
+            messages.discard(change.connection, self.id)
+        transitions.end_turn(loop)
+
+    def store_text(self, change: Change, **columns: object) -> None:
+        """Store what the model has written, for people to read."""
+        reply = self.reply or Reply(self.text("content"), self.text("reasoning"))
+        messages.update(change.writes, self.id, **self._columns(reply), **columns)
 
     def _columns(self, reply: Reply) -> dict[str, Any]:
-        return self._meter() | {
+        return self._totals() | {
             "text": storable(reply.content),
             "reasoning": storable(reply.reasoning),
             "model": reply.model and storable(reply.model),
@@ -139,7 +123,7 @@ class Draft:
             "meta": storable_json(reply.meta),
         }
 
-    def _meter(self) -> dict[str, Any]:
+    def _totals(self) -> dict[str, Any]:
         usages = [usage for usage, _ in self._charges]
         costs = [cost for _, cost in self._charges if cost is not None]
         return {

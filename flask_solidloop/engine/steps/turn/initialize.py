@@ -1,19 +1,20 @@
-"""Reads a loop's tools and system prompt, and stores them: later requests repeat them exactly."""
+"""Lists a loop's tools, reads its system prompt, and stores both for later requests to repeat."""
 
-from __future__ import annotations
+from collections.abc import Callable, Iterable
+from typing import Any
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
-
+from flask_solidloop.agent import overrides
 from flask_solidloop.content import storable
 from flask_solidloop.engine.runtime import failures
 from flask_solidloop.engine.runtime.agent_settings import servers_of, setting
+from flask_solidloop.engine.runtime.history_cache import LoopHistory
 from flask_solidloop.engine.state.change import Change, Control
-from flask_solidloop.engine.state.commit import conclude
+from flask_solidloop.engine.state.commit import never_retry
 from flask_solidloop.engine.state.held_controls import holding_controls
-from flask_solidloop.engine.steps.base import EndStep
+from flask_solidloop.engine.steps.base import ClaimLost, EndStep, Step
 from flask_solidloop.engine.steps.call_context import LoopContext
+from flask_solidloop.engine.steps.mcp_log import McpLog
+from flask_solidloop.engine.steps.turn.outcome import Failed
 from flask_solidloop.errors import ConfigurationError, Pause, Postpone
 from flask_solidloop.mcp.client import Client
 from flask_solidloop.mcp.offers import OfferedTool
@@ -25,42 +26,55 @@ from flask_solidloop.store.queries.loops import LoopRow
 from flask_solidloop.store.states import Reason
 from flask_solidloop.store.transactions import is_transient
 
-if TYPE_CHECKING:
-    from flask_solidloop.engine.steps.turn.step import TurnStep
 
-
-def brief(step: TurnStep) -> None:
-    agent, memory, ctx = step.agent, step.memory, LoopContext(step.agent)
+def initialize(step: Step[LoopRow, Any], history: LoopHistory, mcp_log: McpLog) -> None:
+    """Connect to the agent's servers, and put the tools and the prompt in `history`."""
+    agent, ctx, controls = step.agent, LoopContext(step.agent), list[Control]()
     servers = servers_of(agent)
-    has_hook = bool(servers) and agent._overrides("on_mcp_session")
+    has_hook = bool(servers) and overrides(type(agent), "on_mcp_session")
     prompt = None if has_hook else setting(agent, "system_prompt")
 
     # A session that has been used may hold state on its server, such as a browser or a login.
     was_used = servers and (has_hook or step.loop.steps)
     earlier = sessions.read(step.session.connection(), step.loop.id) if was_used else []
-    found, known = [], {session.name: session.state for session in earlier}
+    found, states = [], {session.name: session.state for session in earlier}
     for server in servers.values():
         commit_keeping_rows(step.session)
-        client = Client(server, ctx, step.mcp_log.of(server.name), known.get(server.name))
-        with ctx.raising_outages():
+        client = Client(server, ctx, mcp_log.recorder(server.name), states.get(server.name))
+        with ctx.raising_transient_errors():
             state, listed = client.connect()
         found.append((server, server._offer(listed), state))
-    check_names((server.name, tools) for server, tools, _ in found)
+    require_unique_names((server.name, tools) for server, tools, _ in found)
 
-    with _fenced(step) as (change, loop):
+    def store_sessions(change: Change, loop: LoopRow) -> None:
         sessions.keep_only(change.connection, loop.id, list(servers))
-        memory.sessions = [
+        rows = [
             sessions.save(change.connection, loop.id, server.name, server._kind, state, tools)
             for server, tools, state in found
         ]
-        step.mcp_log.session_ids = {session.name: session.id for session in memory.sessions}
+        history.set_sessions(rows)
+        mcp_log.session_ids = {row.name: row.id for row in rows}
         if not has_hook:
-            _store_prompt(step, change, loop, prompt)
+            store_prompt(change, loop)
+
+    def store_prompt(change: Change, loop: LoopRow) -> None:
+        if has_hook:  # It may have called controls, and changed the sessions.
+            change.controls += controls
+            history.set_sessions(sessions.read(change.connection, loop.id))
+        history.system_prompt = prompt and storable(prompt)
+        loops.set_system_prompt(change.writes, loop.id, history.system_prompt)
+        loop.initialized_at = history.initialized_at = change.now
+
+    _commit_within_turn(step, store_sessions)
     if has_hook:
-        _run_hook(step)
+        with holding_controls(step.loop, controls):
+            _run_hook(step, history)
+        prompt = setting(agent, "system_prompt")  # The hook may have fetched what it is made of.
+        _commit_within_turn(step, store_prompt)
 
 
-def check_names(offers: Iterable[tuple[str, list[OfferedTool]]]) -> None:
+def require_unique_names(offers: Iterable[tuple[str, list[OfferedTool]]]) -> None:
+    """`offers` are each server's name and tools."""
     owners: dict[str, str] = {}
     for server, tools in offers:
         for tool in tools:
@@ -72,43 +86,27 @@ def check_names(offers: Iterable[tuple[str, list[OfferedTool]]]) -> None:
             owners[tool.name] = server
 
 
-def _run_hook(step: TurnStep) -> None:
-    """The system prompt is read after it, since it may fetch what the prompt is made of."""
-    controls: list[Control] = []
+def _run_hook(step: Step[LoopRow, Any], history: LoopHistory) -> None:
     try:
-        with holding_controls(step.loop, controls):
-            for session in step.memory.sessions:
-                step.agent.on_mcp_session(step.session.get_one(McpSession, session.id))
-    except (McpFault, Pause, Postpone):
-        raise
+        for session in history.sessions:
+            step.agent.on_mcp_session(step.session.get_one(McpSession, session.id))
     except Exception as error:
-        if is_transient(error):
+        if isinstance(error, McpFault | Pause | Postpone) or is_transient(error):
             raise
         why = f"on_mcp_session raised {failures.describe(error)}"
-        raise EndStep(step.failing(Reason.HOOK_ERROR, why)) from error
-    prompt = setting(step.agent, "system_prompt")
-    with _fenced(step) as (change, loop):
-        change.controls += controls
-        step.memory.sessions = sessions.read(change.connection, loop.id)
-        _store_prompt(step, change, loop, prompt)
+        raise EndStep(Failed(Reason.HOOK_ERROR, why)) from error
 
 
-def _store_prompt(step: TurnStep, change: Change, loop: LoopRow, prompt: str | None) -> None:
-    step.memory.system_prompt = prompt and storable(prompt)
-    loops.set_system_prompt(change.connection, loop.id, step.memory.system_prompt)
-    loop.briefed_at = step.memory.briefed_at = change.now
+def _commit_within_turn(step: Step[LoopRow, Any], store: Callable[[Change, LoopRow], None]) -> None:
+    """Raise `ClaimLost` if the claim is gone before this commit, or by a control in it."""
+    locked: list[LoopRow] = []
 
+    def edit(change: Change, loop: LoopRow | None) -> None:
+        locked.append(step.fence(change, loop)[0])
+        store(change, locked[0])
 
-@contextmanager
-def _fenced(step: TurnStep) -> Iterator[tuple[Change, LoopRow]]:
-    """A commit in the middle of the turn. If the claim is gone, so is the rest of the turn."""
-    with step.shift.in_line(step.session):
-        change = Change(step.runtime)
-        step.runtime.restore_role(change.connection)
-        if loop := step.fence(change):
-            yield change, loop
-            conclude(change)
-            expire_ours(step.session)
-            commit_keeping_rows(step.session)
-    if loop is None or loop.claim != step.claim.token:
-        raise EndStep(step.hand_back)
+    with step.semaphore.slot(step.session):
+        step.commit(edit, never_retry)
+    expire_ours(step.session)
+    if locked[0].claim != step.claim.token:
+        raise ClaimLost

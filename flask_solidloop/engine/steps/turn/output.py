@@ -1,4 +1,4 @@
-"""Holds a final answer to the agent's `output_type`."""
+"""Validates a final answer against the agent's `output_type`, and reads it back later."""
 
 import re
 from functools import lru_cache
@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from flask_solidloop.agent import misfits
+from flask_solidloop.agent import describe_validation_error
 from flask_solidloop.engine.steps.turn import stored_output
 from flask_solidloop.llm.arguments import parse_arguments
 
@@ -27,7 +27,7 @@ def validate(output_type: type[BaseModel] | None, text: str) -> tuple[Any, str |
     try:
         return output_type and stored_output.dump(parse(output_type, text)), None
     except ValidationError as error:
-        lines = misfits(error)
+        lines = describe_validation_error(error)
         return None, f"Your answer does not fit the schema:\n{lines}\nAnswer again, in JSON alone."
 
 

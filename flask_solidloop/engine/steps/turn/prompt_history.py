@@ -1,7 +1,5 @@
 """A loop's history as a request holds it, and a guess at its size."""
 
-from collections.abc import Iterable
-from copy import copy, deepcopy
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
@@ -10,9 +8,7 @@ from pydantic_core import to_json
 
 from flask_solidloop.content import Document, Image, attachments_of, inlined, text_of
 from flask_solidloop.engine.runtime.history_cache import LoopHistory
-from flask_solidloop.llm.chat import ChatMessage, ModelRequest, ToolSpec
-from flask_solidloop.llm.provider import Provider
-from flask_solidloop.llm.quirks import quirks_of, scoped
+from flask_solidloop.llm.chat import ChatMessage, ToolSpec
 from flask_solidloop.store.queries.history import Entry
 
 BYTES_PER_TOKEN = 4
@@ -21,22 +17,23 @@ RESULT_SHARE = 0.25
 """Of the window, for one tool result."""
 RESULTS_SHARE = 0.5
 """Of the window, for all the results of one turn."""
-_WINDOW = "window "
 
 SUMMARY_FOLLOWS = "The conversation so far was too long, and has been replaced by this summary:"
 
 
-class History:
-    def __init__(self, memory: LoopHistory, *windows: int | None) -> None:
+class PromptHistory:
+    """The history with its tool results cut to fit the smallest of `windows`."""
+
+    def __init__(self, history: LoopHistory, *windows: int | None) -> None:
         self.window = window = min(filter(None, windows), default=None)
-        self.system = memory.system_prompt
+        self.system = history.system_prompt
         self.tools = [
             ToolSpec(tool.name, tool.description, tool.input_schema)
-            for session in memory.sessions
+            for session in history.sessions
             for tool in session.tools
         ]
-        self.checkpoint = memory.checkpoint
-        self.entries = _with_results_cut(memory.entries, window) if window else memory.entries
+        self.checkpoint = history.checkpoint
+        self.entries = _with_results_cut(history.entries, window) if window else history.entries
 
     def messages(self) -> list[ChatMessage]:
         messages = [entry.message for entry in self.entries]
@@ -55,32 +52,6 @@ class History:
             tokens += tokens_of(entry.message)
         tokens += tokens_of(self.checkpoint.message) if self.checkpoint else 0
         return tokens + tokens_in(self.system or "") + len(to_json(self.tools)) // BYTES_PER_TOKEN
-
-
-def learned_window(quirks: Iterable[str], provider: Provider) -> int | None:
-    """The most tokens that this loop's overflows have shown this provider to take."""
-    lines = [line for line in quirks if is_window_quirk(line)]
-    sizes = [quirk.removeprefix(_WINDOW) for quirk in quirks_of(provider, lines)] if lines else []
-    return min(map(int, sizes), default=None)
-
-
-def is_window_quirk(line: str) -> bool:
-    return f": {_WINDOW}" in line
-
-
-def with_window(quirks: list[str], provider: Provider, tokens: int | None) -> list[str]:
-    """The quirks with this as the provider's learned window. `None` forgets it."""
-    prefix = scoped(provider, _WINDOW)
-    others = [line for line in quirks if not line.startswith(prefix)]
-    return [*others, f"{prefix}{tokens}"] if tokens else others
-
-
-def unshare(request: ModelRequest) -> None:
-    """A request is built from what the process remembers, which no middleware may change."""
-    request.tools, request.output_schema = deepcopy((request.tools, request.output_schema))
-    request.messages = [copy(message) for message in request.messages]
-    for message in request.messages:
-        message.content, message.native = copy(message.content), deepcopy(message.native)
 
 
 def shortened(text: str, tokens: int) -> str:

@@ -1,162 +1,119 @@
 """One model turn, from its claim to its commit."""
 
-from __future__ import annotations
-
-import logging
+from copy import copy
 from dataclasses import replace
-from functools import partial
 
-from flask_solidloop.content import Attachment, attachments_of
+from flask_solidloop.agent import subject_is_deleted
 from flask_solidloop.engine.runtime import failures
 from flask_solidloop.engine.runtime.agent_settings import TurnSettings
+from flask_solidloop.engine.runtime.logs import logger
 from flask_solidloop.engine.state import transitions
-from flask_solidloop.engine.state.change import Change, Claim
-from flask_solidloop.engine.steps.base import Outcome, Step
+from flask_solidloop.engine.state.change import Change
+from flask_solidloop.engine.steps.base import Step
 from flask_solidloop.engine.steps.mcp_log import McpLog
-from flask_solidloop.engine.steps.shift import Shift
-from flask_solidloop.engine.steps.turn import admission, decide
+from flask_solidloop.engine.steps.turn import decide
+from flask_solidloop.engine.steps.turn.admission import Admission
 from flask_solidloop.engine.steps.turn.draft import Draft
-from flask_solidloop.engine.steps.turn.request_plan import RequestPlan
-from flask_solidloop.errors import ConfigurationError, Pause, Postpone
-from flask_solidloop.limits import Budget
-from flask_solidloop.llm.chat import Reply
-from flask_solidloop.llm.exchange import Exchange
-from flask_solidloop.middleware.stack import Stack
+from flask_solidloop.engine.steps.turn.layers import TurnLayers
+from flask_solidloop.engine.steps.turn.outcome import (
+    Failed,
+    HandedBack,
+    Paused,
+    Retry,
+    TurnOutcome,
+    apply_outcome,
+)
+from flask_solidloop.errors import Pause, Postpone
+from flask_solidloop.middleware.stack import holds_text
 from flask_solidloop.middleware.turn import Turn
 from flask_solidloop.store.queries.loops import LoopRow
 from flask_solidloop.store.states import Reason
 from flask_solidloop.store.transactions import is_transient
 
-logger = logging.getLogger("flask_solidloop")
 
+class TurnStep(Step[LoopRow, TurnOutcome]):
+    turn: Turn | None = None
+    _layers: TurnLayers | None = None
 
-class TurnStep(Step[LoopRow]):
-    def __init__(self, shift: Shift, claim: Claim) -> None:
-        super().__init__(shift, claim)
-        self.memory = replace(claim.memory)
-        self.draft = Draft(self.loop)
-        self.mcp_log = McpLog(self.loop.id)
-        self.turn: Turn | None = None
-        self.exchange: Exchange | None = None
-        self.plan: RequestPlan | None = None
-        self.may_compact = True
-        self.budgets: list[Budget] = []
-        """The loop's own and its ancestors'."""
-        self.model_text: str | None = None
-        """What the model wrote, before any layer changed it. `None` if it was not asked."""
+    def prepare(self) -> None:
+        self.history, self.draft = replace(self.claim.history), Draft(self.loop)
+        self._mcp_log = McpLog(self.loop.id)
 
-    def work(self) -> Outcome[LoopRow]:
-        if failures.subject_is_gone(self.agent):
-            return self.failing(Reason.SUBJECT_DELETED, failures.SUBJECT_IS_GONE)
-        self.settings = settings = TurnSettings.of(self.agent)
+    def work(self) -> TurnOutcome:
+        if subject_is_deleted(self.agent):
+            return Failed(Reason.SUBJECT_DELETED, failures.SUBJECT_DELETED)
+        loop, draft, settings = self.loop, self.draft, TurnSettings.of(self.agent)
         self.deadline = self.started + settings.max_duration
-        provider = settings.provider_after(self.loop.failures)
-        self.turn = Turn(self, provider)
-        if exhausted := admission.exhausted(self, provider):
-            return self.ending(exhausted.why, exhausted.pause)
+        attempt = decide.Attempt(settings, loop.failures, loop.invalid_answers, loop.quirks)
+        admission = Admission(self, settings.max_steps)
 
-        stack = self.runtime.llm_middlewares._copy()
+        stack = copy(self.runtime.llm_middlewares)
         self.agent.configure_llm_middlewares(stack)
-        self.is_customised = not stack._is_built_in
-        self.draft.is_held = stack._holds_text
-        reply = self._run_layers(stack, self.turn)
-        if self.cut is not None and self.model_text is None:
+        if holds_text(stack):
+            draft.hold_text()
+        self._layers = layers = TurnLayers(
+            self, stack, attempt, admission, self.history, draft, self._mcp_log
+        )
+        provider = settings.provider_after(loop.failures)
+        self.turn = turn = Turn(self.agent, provider)
+        reply = layers.run(turn)
+        if attempt.cut is not None and attempt.model_text is None:
             # A layer answered the request for a summary, so the turn goes ahead without one.
-            self.may_compact, self.plan, self.turn = False, None, Turn(self, provider)
-            reply = self._run_layers(stack, self.turn)
-        if not self.draft.was_sent and reply.usage:
-            self.draft.charge(self.turn.provider, reply.usage, reply.model)
-        return decide.of_reply(self, self.turn, reply)
+            attempt.may_compact, attempt.cut = False, None
+            self.turn = turn = Turn(self.agent, provider)
+            reply = layers.run(turn)
 
-    def _run_layers(self, stack: Stack[Turn], turn: Turn) -> Reply:
-        try:
-            stack._run(turn)
-        finally:
-            self.draft.seconds = self.elapsed
-            if self.exchange:
-                self.exchange.close()
-        if not isinstance(turn.reply, Reply):
-            raise ConfigurationError(
-                "The turn has no reply. A middleware calls call_next(turn), or sets turn.reply to "
-                "a Reply."
-            )
-        if not {"response_parsing", "network_calling"} <= set(stack):
-            self.model_text = turn.reply.content  # The host has put its own client in their place.
-        return turn.reply
+        if not draft.was_sent and reply.usage:
+            draft.charge(turn.provider, reply.usage, reply.model)
+        reply.model = reply.model or turn.provider.model
+        return decide.after_reply(attempt, turn.request, reply)
 
-    def after(self, error: BaseException) -> Outcome[LoopRow]:
-        if isinstance(error, Postpone):
-            return self.ending(f"It was {error}.", partial(decide.wait, seconds=error.seconds))
-        if isinstance(error, Pause):
-            pause = partial(transitions.pause, reason=Reason.MIDDLEWARE, why=error.why)
-            return self.ending(error.why, pause)
-        if is_transient(error):
-            logger.warning("The turn is tried again: %s", error.__cause__ or error)
-            return decide.of_outage(self, failures.describe(error))
-        if not self.cancelled:
-            logger.error("The turn failed", exc_info=error)
-        if self.turn:
-            self.turn.reply = None  # It may be what the commit refused.
-        return self.failing(failures.reason_for(error), failures.describe(error))
+    def apply(self, change: Change, row: LoopRow, outcome: TurnOutcome) -> None:
+        if self.preempted and isinstance(outcome, Failed):
+            # Its own thread is still writing the draft, and stores that when it ends.
+            transitions.fail(change, row, outcome.reason, outcome.why)
+        else:
+            apply_outcome(change, row, outcome, self.draft, self.history.sessions)
 
-    def ending(self, why: str, then: Outcome[LoopRow]) -> Outcome[LoopRow]:
-        """An outcome in which the history stays as it was."""
-
-        def outcome(change: Change, loop: LoopRow) -> None:
-            self.draft.fail(change, self.reply, why)
-            then(change, loop)
-
-        return outcome
-
-    def failing(self, reason: Reason, why: str) -> Outcome[LoopRow]:
-        return self.ending(why, partial(transitions.fail, reason=reason, why=why))
-
-    def record(self, change: Change, *, late: bool) -> None:
-        loop = change.loops[self.loop.id]
-        self.mcp_log.write(change.connection)
-        request = self.draft.log(change, loop, self.memory.last_request, self._attachments())
+    def record(self, change: Change, loop: LoopRow, *, late: bool) -> None:
+        self._mcp_log.write(change.writes)
+        request = self.draft.log(change, loop, self.history)
         self.draft.bill(change, loop)
         if late:
-            self.draft.fail(change, self.reply)
+            self.draft.store_text(change)
         else:
-            loop.draft_id = None
-            loop.unclaim()
-            self.runtime.history_cache.keep(loop.id, replace(self.memory, last_request=request))
+            self.runtime.history_cache.put(loop.id, replace(self.history, last_request=request))
 
-    def find(self, change: Change) -> LoopRow:
-        return change.loops[self.loop.id]
+    def after_error(self, error: BaseException) -> TurnOutcome:
+        if isinstance(error, Postpone):
+            return Retry(f"It was {error}.", error.seconds)
+        if isinstance(error, Pause):
+            return Paused(Reason.MIDDLEWARE, error.why)
+        why = failures.describe(error)
+        if is_transient(error):
+            logger.warning("The turn is tried again: %s", error.__cause__ or error)
+            # Another database of the host's may be down for good, so lost replies are counted.
+            reclaims = self.loop.reclaims + self.draft.was_sent
+            if reclaims < self.runtime.settings.max_reclaims:
+                return Retry(why, delay=1, reclaims=reclaims)
+            return Failed(Reason.EXCEPTION, why)
+        if not self.cancelled:
+            logger.error("The turn failed", exc_info=error)
+        self.draft.reply = None  # It may be what the commit refused.
+        return Failed(failures.reason_for(error), why)
+
+    def after_timeout(self) -> TurnOutcome:
+        why = f"The turn took over {self.deadline - self.started:g} s, the agent's max_duration."
+        return Failed(Reason.MAX_DURATION, why)
+
+    def after_shutdown(self) -> TurnOutcome:
+        return HandedBack()
 
     def cancel(self) -> None:
         super().cancel()
-        if self.exchange:
-            self.exchange.abort()
+        if self._layers and self._layers.exchange:
+            self._layers.exchange.abort()
 
     def release(self) -> None:
         super().release()
-        self.turn = None
-
-    def overrun(self, change: Change, loop: LoopRow) -> None:
-        why = f"The turn took over {self.deadline - self.started:g} s, the agent's max_duration."
-        transitions.fail(change, loop, Reason.MAX_DURATION, why)
-
-    def hand_back(self, change: Change, loop: LoopRow) -> None:
-        transitions.abandon_turn(change, loop, "Its worker shut down.")
-
-    @property
-    def cut(self) -> int | None:
-        """In a compaction, the first position that the summary does not stand for."""
-        return self.plan.cut if self.plan else None
-
-    @property
-    def estimate(self) -> int:
-        """The tokens of the request."""
-        return self.plan.estimate if self.plan else 0
-
-    @property
-    def reply(self) -> Reply | None:
-        reply = self.turn and self.turn.reply
-        return reply if isinstance(reply, Reply) else None
-
-    def _attachments(self) -> list[Attachment]:
-        mixed = [e.message.content for e in self.memory.entries if type(e.message.content) is list]
-        return [part for content in mixed for part in attachments_of(content)]
+        self._layers = None

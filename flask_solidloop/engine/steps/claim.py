@@ -1,0 +1,78 @@
+"""Turns a job from the queue into a claim, or into nothing if the job is stale."""
+
+from collections.abc import Callable
+
+from flask_solidloop.engine.runtime import Runtime, failures
+from flask_solidloop.engine.runtime.job import NO_ROW, Job
+from flask_solidloop.engine.runtime.logs import logger
+from flask_solidloop.engine.state import hooks, transitions
+from flask_solidloop.engine.state.change import Change, Claim
+from flask_solidloop.engine.state.commit import commit_change
+from flask_solidloop.store.queries import queue
+from flask_solidloop.store.queries.callbacks import CallbackRow
+from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.queue import Queue
+from flask_solidloop.store.queries.rows import WorkRow
+from flask_solidloop.store.states import Reason
+from flask_solidloop.store.transactions import is_transient
+
+UNKNOWN_AGENT_SECONDS = 300
+"""How long the job of an unknown agent is left to other workers, as in a rolling deploy."""
+UNKNOWN_AGENT_RETRY_SECONDS = 2
+
+
+def claim_job(
+    runtime: Runtime,
+    job: Job,
+    claimable_queues: Callable[[], frozenset[Queue]],
+    announce: Callable[[set[int]], None],
+) -> Claim | None:
+    """Consume the job, and claim the loop's next step. If that raises, fail the loop."""
+    errors: list[Exception] = []
+
+    def edit(change: Change, loop: LoopRow | None) -> None:
+        change.claimable_queues, change.runs_hooks = claimable_queues(), not errors
+        row = loop and change.row(job.kind, loop, job.row_id)
+        if not loop or not row or row.job_id != job.id:
+            queue.remove(change.writes, job.id)
+            if loop and job.row_id == NO_ROW:
+                transitions.refresh_message_due_at(change, loop)
+            return
+        change.schedule(row, None)
+        if errors:
+            why = failures.describe(errors[0])
+            transitions.fail(change, loop, failures.reason_for(errors[0]), why)
+        elif loop.agent not in runtime.agents:
+            _leave_to_other_workers(change, loop, row)
+        elif isinstance(row, CallbackRow):
+            change.grant_claim(loop, row)
+        else:
+            change.to_advance.add(loop.id)  # `advance` finds the row without a job, and claims it.
+
+    def should_retry(error: Exception) -> bool:
+        if not is_transient(error):
+            logger.error("Its next step cannot be claimed", exc_info=error)
+            errors.append(error)
+        return len(errors) < 2
+
+    with runtime.fresh_session():
+        return commit_change(
+            runtime, job.loop_id, edit, should_retry=should_retry, announce=announce
+        )
+
+
+def _leave_to_other_workers(change: Change, loop: LoopRow, row: WorkRow) -> None:
+    why = (
+        f"No worker knows the agent {loop.agent!r}. Register it with @solidloop.agent, or if its "
+        f"class was renamed, give that name = {loop.agent!r}. Then resume the loop."
+    )
+    if isinstance(row, CallbackRow):
+        return hooks.retry_later(change, row, why)
+    loop.unknown_since = loop.unknown_since or change.now
+    if change.after(-UNKNOWN_AGENT_SECONDS) < loop.unknown_since:
+        change.schedule(row, change.after(UNKNOWN_AGENT_RETRY_SECONDS))
+    elif loop.status.is_live or row is loop:
+        transitions.fail(change, loop, Reason.UNKNOWN_AGENT, why)
+    else:
+        change.to_advance.add(loop.id)
+    return None

@@ -1,0 +1,133 @@
+"""Everything that can follow a model turn, and the one function that applies it."""
+
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from flask_solidloop.content import storable
+from flask_solidloop.engine.state import call_transitions, transitions
+from flask_solidloop.engine.state.change import Change
+from flask_solidloop.engine.steps.turn.draft import Draft
+from flask_solidloop.llm.chat import Call, Reply, is_paused
+from flask_solidloop.llm.responses_switch import is_switch_quirk
+from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.sessions import SessionRow
+from flask_solidloop.store.states import Reason
+
+
+@dataclass(frozen=True, slots=True)
+class Replied:
+    """The reply enters the history. It is the final answer unless it has calls or a correction."""
+
+    reply: Reply = field(repr=False)
+    sequential_tool_calls: bool | None = None
+    output: object = field(default=None, repr=False)
+    """The stored form of an answer that fits the agent's `output_type`."""
+    correction: str | None = field(default=None, repr=False)
+    """What the model is told of an answer that does not."""
+    is_last_try: bool = False
+    """The loop fails with that correction."""
+
+
+@dataclass(frozen=True, slots=True)
+class Summarised:
+    """The reply becomes a checkpoint, which stands for the history before position `cut`."""
+
+    reply: Reply = field(repr=False)
+    cut: int
+    quirks: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    """The turn is asked again after `delay` seconds. A field that is `None` stays as it was."""
+
+    why: str
+    delay: float = 0
+    failures: int | None = None
+    """The count of failed requests, which also chooses the provider."""
+    reclaims: int | None = None
+    quirks: list[str] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Paused:
+    reason: Reason
+    why: str
+    ancestor_id: int | None = None
+    """A loop whose budget has run out. It pauses too, so that one `resume` continues both."""
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    reason: Reason
+    why: str
+    quirks: list[str] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class HandedBack:
+    """The worker shuts down, and another asks the turn again."""
+
+
+TurnOutcome: TypeAlias = Replied | Summarised | Retry | Paused | Failed | HandedBack
+
+
+def apply_outcome(
+    change: Change,
+    loop: LoopRow,
+    outcome: TurnOutcome,
+    draft: Draft,
+    sessions: list[SessionRow],
+) -> None:
+    """`sessions` have the tools that the model was offered."""
+    if isinstance(outcome, Summarised | Retry | Failed) and outcome.quirks is not None:
+        loop.quirks = outcome.quirks
+        change.runtime.shared_quirks |= set(filter(is_switch_quirk, outcome.quirks))
+    match outcome:
+        case Replied():
+            _add_reply(change, loop, outcome, draft, sessions)
+        case Summarised(reply, cut):
+            draft.complete(change, loop, reply, is_checkpoint=True)
+            loop.checkpoint_id, loop.history_from, loop.initialized_at = draft.id, cut, None
+        case Retry(why, delay, failures, reclaims):
+            draft.fail(change, loop, why)
+            loop.not_before = change.after(delay)
+            loop.failures = loop.failures if failures is None else failures
+            loop.reclaims = loop.reclaims if reclaims is None else reclaims
+        case Paused(reason, why, ancestor_id):
+            draft.fail(change, loop, why)
+            for each in change.loops[ancestor_id or loop.id], loop:
+                if each.status.is_live:
+                    transitions.pause(change, each, reason, why)
+        case Failed(reason, why):
+            draft.fail(change, loop, why)
+            transitions.fail(change, loop, reason, why)
+        case HandedBack():
+            transitions.abandon_turn(change, loop, "Its worker shut down.")
+
+
+def _add_reply(
+    change: Change, loop: LoopRow, outcome: Replied, draft: Draft, sessions: list[SessionRow]
+) -> None:
+    reply, sequential = outcome.reply, outcome.sequential_tool_calls
+    draft.complete(change, loop, reply, output=outcome.output)
+    change.new_messages.append((loop, draft.id))
+    loop.steps += 1
+    loop.recent_steps += 1
+    loop.needs_turn = bool(reply.tool_calls) or is_paused(reply)
+    calls = map(_storable, reply.tool_calls)
+    call_transitions.add_calls(change, loop, draft.id, calls, sequential, sessions)
+
+    if correction := outcome.correction:
+        loop.invalid_answers += 1
+        transitions.add_user_message(change, loop, correction, meta={"generated": True})
+        if outcome.is_last_try:
+            transitions.fail(change, loop, Reason.INVALID_OUTPUT, correction)
+    elif not loop.needs_turn:
+        loop.answer_id = draft.id
+
+
+def _storable(call: Call) -> Call:
+    """A middleware may have made the call, so it has not been through a dialect's checks."""
+    name = storable(call.name[:500])
+    return replace(call, id=storable(call.id), name=name, arguments=storable(call.arguments))

@@ -1,0 +1,49 @@
+"""The threads that run beside a worker's steps: its heartbeat, publisher, reaper and pruner."""
+
+from collections.abc import Callable
+from functools import partial
+from threading import Event, Thread
+
+from flask_solidloop.engine.maintenance.heartbeat import Heartbeat
+from flask_solidloop.engine.maintenance.reaper import keep_reaping
+from flask_solidloop.engine.maintenance.retention import keep_pruning
+from flask_solidloop.engine.runtime.logs import logger
+from flask_solidloop.engine.steps.executor import Executor
+
+RESTART_SECONDS = 1.0
+
+
+class SideThreads:
+    """Each is started again if it raises, since without a heartbeat all leases would run out."""
+
+    def __init__(self, executor: Executor, heartbeat: Heartbeat, *, prunes: bool) -> None:
+        self._publisher, self._stopped = executor.publisher, Event()
+        bodies: dict[str, Callable[[Event], None]] = {
+            "heartbeat": heartbeat.run,
+            "publisher": executor.publisher.run,
+            "reaper": partial(keep_reaping, executor.runtime, heartbeat),
+        }
+        if prunes:
+            bodies["pruner"] = partial(keep_pruning, executor.runtime)
+        self.threads = [
+            Thread(target=self._run, args=[name, body], name=f"solidloop-{name}", daemon=True)
+            for name, body in bodies.items()
+        ]
+
+    def start(self) -> None:
+        for thread in self.threads:
+            thread.start()
+
+    def stop(self) -> None:
+        """Ask them to end, without waiting for that."""
+        self._stopped.set()
+        self._publisher.announce([])
+
+    def _run(self, name: str, body: Callable[[Event], None]) -> None:
+        while not self._stopped.is_set():
+            try:
+                return body(self._stopped)
+            except BaseException:  # A hook that the reaper runs may raise anything.
+                logger.exception("The %s has failed, and is started again", name)
+                self._stopped.wait(RESTART_SECONDS)
+        return None
