@@ -21,8 +21,9 @@ from flask_solidloop.llm.provider_errors import Fault, ProviderError
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.prompt import Prompt
 from flask_solidloop.mcp.server_errors import McpError, McpInterrupted, McpTimeout, McpUnavailable
-from flask_solidloop.mcp.servers import HttpServer, McpServer, StdioServer, Transport
+from flask_solidloop.mcp.servers import HttpServer, McpServer, StdioServer
 from flask_solidloop.mcp.tool import Tool
+from flask_solidloop.mcp.transport import Transport
 from flask_solidloop.middleware.stack import Stack
 from flask_solidloop.middleware.tool_run import ToolRun
 from flask_solidloop.middleware.turn import Turn, parse_xml_tool_calls

@@ -14,7 +14,7 @@ from typing_extensions import TypeVar
 from flask_solidloop.content import Content
 from flask_solidloop.errors import ConfigurationError, ToolError
 from flask_solidloop.limits import Compaction
-from flask_solidloop.mcp.toolset import BaseToolset
+from flask_solidloop.mcp.base_toolset import BaseToolset
 from flask_solidloop.middleware.stack import Stack
 from flask_solidloop.middleware.tool_run import ToolRun
 from flask_solidloop.middleware.turn import Turn

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from email.message import EmailMessage
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import webencodings  # type: ignore[import-untyped]
 
@@ -99,13 +99,6 @@ class Document(Attachment):
         if is_text_type(self.media_type):
             self._convert_to_utf8(_charset(given))
 
-    @classmethod
-    def _stored(cls, data: bytes, media_type: str, name: str | None) -> Self:
-        """One that was accepted when it was stored, and is not checked again."""
-        document = object.__new__(cls)
-        vars(document).update(data=data, media_type=media_type, name=name)
-        return document
-
     def _convert_to_utf8(self, charset: str) -> None:
         labelled = webencodings.lookup(charset) or webencodings.UTF8
         try:
@@ -122,16 +115,29 @@ class Document(Attachment):
         if encoding.name != "utf-8":
             object.__setattr__(self, "data", text.encode() or b"\n")
 
-    def _text(self) -> str | None:
-        """A text file as the model gets it, with its name. `None` for any other kind."""
-        if not is_text_type(self.media_type):
-            return None
-        name = json.dumps(self.name or "", ensure_ascii=False)
-        return storable(f"<document name={name}>\n{self.data.decode('utf-8-sig')}\n</document>")
-
 
 Part: TypeAlias = str | Image | Document
 Content: TypeAlias = str | Sequence[Part]
+
+
+def digest_of(attachment: Attachment) -> str:
+    """The SHA-256 of its bytes, computed once."""
+    return attachment._digest
+
+
+def stored_document(data: bytes, media_type: str, name: str | None) -> Document:
+    """A `Document` that was accepted when it was stored, and is not checked again."""
+    document = object.__new__(Document)
+    vars(document).update(data=data, media_type=media_type, name=name)
+    return document
+
+
+def document_text(document: Document) -> str | None:
+    """A text file as the model gets it, with its name. `None` for any other kind."""
+    if not is_text_type(document.media_type):
+        return None
+    name = json.dumps(document.name or "", ensure_ascii=False)
+    return storable(f"<document name={name}>\n{document.data.decode('utf-8-sig')}\n</document>")
 
 
 def plain_media_type(given: object) -> str:
@@ -152,7 +158,7 @@ def inlined(content: Content) -> Content:
     """The content with each text file as text, which every model reads."""
     if isinstance(content, str):
         return content
-    return [(isinstance(part, Document) and part._text()) or part for part in content]
+    return [(isinstance(part, Document) and document_text(part)) or part for part in content]
 
 
 def parts_of(content: Content) -> Sequence[Part]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from flask import Blueprint
 
-from flask_solidloop.mcp.toolset import BaseToolset
+from flask_solidloop.mcp.base_toolset import BaseToolset
 from flask_solidloop.web.auth import Auth
 from flask_solidloop.web.mcp_blueprint import mcp_blueprint
 

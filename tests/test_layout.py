@@ -1,6 +1,7 @@
 """Rules for the source tree that import-linter and ruff cannot state."""
 
 import ast
+import re
 from pathlib import Path
 
 import flask_solidloop
@@ -28,3 +29,9 @@ def test_no_module_uses_the_underscore_names_of_another():
     ours = set().union(*(defined for defined, _ in names.values()))
     foreign = {module: used & ours - defined for module, (defined, used) in names.items()}
     assert {module: sorted(used) for module, used in foreign.items() if used} == {}
+
+
+def test_no_template_uses_an_underscore_name():
+    templates = sorted(PACKAGE.rglob("*.html"))
+    assert templates
+    assert [name for path in templates for name in re.findall(r"\w+\._\w+", path.read_text())] == []

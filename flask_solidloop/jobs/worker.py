@@ -28,7 +28,7 @@ class Worker:
     def __init__(self, runtime: Runtime, threads: int, queues: frozenset[Queue]) -> None:
         self._runtime, self._threads = runtime, threads
         self._executor = Executor(runtime, queues)
-        heartbeat = Heartbeat(self._executor, threads, self._replace)
+        heartbeat = Heartbeat(self._executor, threads, self._replace_thread)
         self._stuck: list[Thread] = []
         self._side_threads = SideThreads(self._executor, heartbeat, prunes=True)
         self._resources = ExitStack()
@@ -100,7 +100,7 @@ class Worker:
     def _is_idle(self) -> bool:
         return not self._broker.claiming.locked() and len(self._broker.taken) <= self._still_stuck()
 
-    def _replace(self, stuck: Thread) -> None:
+    def _replace_thread(self, stuck: Thread) -> None:
         """Python cannot kill a thread. It ends if it ever returns, and another takes its place."""
         cast(WorkerThread, stuck).stop()
         self._stuck = [*filter(Thread.is_alive, self._stuck), stuck]

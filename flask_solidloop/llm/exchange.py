@@ -17,7 +17,13 @@ from flask_solidloop.llm.dialect import JSON
 from flask_solidloop.llm.http_connection import HttpConnection
 from flask_solidloop.llm.incoming import Incoming, ReplyTooLarge
 from flask_solidloop.llm.outgoing import http_request
-from flask_solidloop.llm.provider import Provider
+from flask_solidloop.llm.provider import (
+    Provider,
+    address_of,
+    is_local,
+    key_of,
+    names_dialect,
+)
 from flask_solidloop.llm.provider_errors import (
     Fault,
     ModelNotFound,
@@ -59,12 +65,12 @@ class Exchange:
     def open(self) -> None:
         """Send the request and wait for the response's headers."""
         provider = self._provider
-        self._key = provider._key(required=not (self._transport or self._request.headers))
+        self._key = key_of(provider, required=not (self._transport or self._request.headers))
         self._prompt = Translation(provider, self._request)
         request = http_request(provider, self._prompt.request, self._key)
         self._body_bytes = len(request.content)
         secrets = [self._key, *credentials_in(self._request.params)]
-        self._redact = redact = Redactor(provider._address().geturl(), request.headers, *secrets)
+        self._redact = redact = Redactor(address_of(provider).geturl(), request.headers, *secrets)
         self.record = self._record = WireRecord(
             "POST",
             redact.url(str(request.url)),
@@ -106,7 +112,7 @@ class Exchange:
                     f"({type(error).__name__}: {error}). Check dialect and base_url. It says: "
                     + words_of(self._body.kept[:20_000].decode(errors="replace"))
                 ) from None
-            if reply.usage and (self._provider._is_local() or b"fp_ollama" in self._body.kept):
+            if reply.usage and (is_local(self._provider) or b"fp_ollama" in self._body.kept):
                 check_prompt_was_read(self._prompt.request, reply.usage)
         ended_at = time.perf_counter()
         first_at = relay.first_at or ended_at
@@ -171,7 +177,7 @@ class Exchange:
         wants_responses = provider.dialect.name == "openai" and ASKS_FOR_RESPONSES.search(
             str(error)
         )
-        if wants_responses and not provider._names_dialect:
+        if wants_responses and not names_dialect(provider):
             error.quirk = switch_quirk(provider, self._request)
         elif wants_responses:
             error.args = (f"{error} (Leave dialect= out, or pass dialect='openai_responses'.)",)

@@ -9,7 +9,7 @@ from flask_solidloop.llm.chat import ModelRequest
 from flask_solidloop.llm.http_connection import HttpConnection
 from flask_solidloop.llm.incoming import Incoming
 from flask_solidloop.llm.outgoing import http_request
-from flask_solidloop.llm.provider import Provider
+from flask_solidloop.llm.provider import Provider, key_of
 from flask_solidloop.llm.provider_errors import ProviderError
 
 _ENDPOINT = re.compile(r"/(chat/completions|responses|messages)$")
@@ -18,7 +18,7 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 def shutdown_date(provider: Provider) -> str | None:
     """OpenAI's `shutdown_date` or Anthropic's `retires_at`, as YYYY-MM-DD, if one is listed."""
-    key = provider._key(required=False)
+    key = key_of(provider, required=False)
     post = http_request(provider, ModelRequest(headers=provider.headers), key)
     path, replaced = _ENDPOINT.subn("/models", post.url.path)
     if not replaced:

@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from itertools import takewhile
 
-from flask_solidloop.content import Attachment, Document, Image, Part, attachments_of
+from flask_solidloop.content import (
+    Attachment,
+    Document,
+    Image,
+    Part,
+    attachments_of,
+    digest_of,
+)
 from flask_solidloop.llm.chat import ModelRequest
 
 _QUIRK = "omit_attachments"
@@ -74,4 +81,4 @@ def is_omission_quirk(line: str) -> bool:
 
 
 def _key(part: Attachment) -> str:
-    return part._digest[:12]
+    return digest_of(part)[:12]

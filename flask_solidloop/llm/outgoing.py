@@ -14,7 +14,10 @@ from flask_solidloop.content import storable_json
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.llm.chat import ModelRequest
 from flask_solidloop.llm.dialect import JSON, Target
-from flask_solidloop.llm.provider import Provider
+from flask_solidloop.llm.provider import (
+    Provider,
+    address_of,
+)
 
 _CONNECT_SECONDS = 10
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -27,7 +30,7 @@ _HEADERS = {
 
 
 def http_request(provider: Provider, request: ModelRequest, key: str | None) -> httpx.Request:
-    dialect, address = provider.dialect, provider._address()
+    dialect, address = provider.dialect, address_of(provider)
     base_url = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path.rstrip('/')}"
     target = Target(base_url, provider.model, provider.stream)
     url = dialect.url(target)

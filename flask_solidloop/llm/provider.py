@@ -101,58 +101,71 @@ class Provider:
 
     def check(self) -> None:
         """Raise `ConfigurationError` if the address is malformed or a needed key is missing."""
-        self._address()
+        address_of(self)
         if not callable(self._api_key):
-            self._key(required=self.transport is None and not self.headers)
+            key_of(self, required=self.transport is None and not self.headers)
 
     def _listing(self, model: str) -> Listing | None:
-        return find_listing(model, self._address().geturl())
+        return find_listing(model, address_of(self).geturl())
 
     def _listed_price(self, model: str) -> Listing | None:
         """A model on the host's own network only shares its name with the one that is sold."""
         listing = self._listing(model)
-        return listing if listing and listing.is_priced and not self._is_local() else None
+        return listing if listing and listing.is_priced and not is_local(self) else None
 
-    def _address(self) -> SplitResult:
-        variable = self.dialect.base_url_variable
-        text = self._base_url or (variable and os.environ.get(variable)) or self.dialect.base_url
-        with suppress(ValueError):
-            address = urlsplit((text or "").strip())
-            if address.scheme in ("http", "https") and address.hostname and address.port != 0:
-                return address
-        # The value is left out, since it may hold a password.
-        source = "base_url=" if self._base_url or not variable else variable
+
+def address_of(provider: Provider) -> SplitResult:
+    variable = provider.dialect.base_url_variable
+    text = (
+        provider._base_url or (variable and os.environ.get(variable)) or provider.dialect.base_url
+    )
+    with suppress(ValueError):
+        address = urlsplit((text or "").strip())
+        if address.scheme in ("http", "https") and address.hostname and address.port != 0:
+            return address
+    # The value is left out, since it may hold a password.
+    source = "base_url=" if provider._base_url or not variable else variable
+    raise ConfigurationError(
+        f"{provider!r} has no valid address. Set {source} to one that starts with http:// or "
+        "https://, such as http://localhost:8080/v1."
+    )
+
+
+def key_of(provider: Provider, *, required: bool) -> str | None:
+    """`required` applies at the dialect's own address alone: local servers need no key."""
+    variables = () if provider._base_url else provider.dialect.key_variables
+    key = provider._api_key() if callable(provider._api_key) else provider._api_key
+    if not isinstance(key, str | None):
+        raise ConfigurationError(f"The api_key of {provider!r} is {type(key).__name__}, not str.")
+    if not provider._api_key:
+        key = next(filter(None, map(os.environ.get, variables)), None)
+    key = (key or "").strip()
+    if not (key.isascii() and key.isprintable()):
         raise ConfigurationError(
-            f"{self!r} has no valid address. Set {source} to one that starts with http:// or "
-            "https://, such as http://localhost:8080/v1."
+            f"The key of {provider!r} has a line break or a character outside ASCII. Copy it again."
         )
+    if required and not key and provider.dialect.key_variables and is_official(provider):
+        choices = [f"set {name}" for name in variables[:1]] + ["pass api_key="]
+        raise ConfigurationError(f"{provider!r} has no key: {' or '.join(choices)}.")
+    return key or None
 
-    def _key(self, *, required: bool) -> str | None:
-        """`required` applies at the dialect's own address alone: local servers need no key."""
-        variables = () if self._base_url else self.dialect.key_variables
-        key = self._api_key() if callable(self._api_key) else self._api_key
-        if not isinstance(key, str | None):
-            raise ConfigurationError(f"The api_key of {self!r} is {type(key).__name__}, not str.")
-        if not self._api_key:
-            key = next(filter(None, map(os.environ.get, variables)), None)
-        key = (key or "").strip()
-        if not (key.isascii() and key.isprintable()):
-            raise ConfigurationError(
-                f"The key of {self!r} has a line break or a character outside ASCII. Copy it again."
-            )
-        if required and not key and self.dialect.key_variables and self._is_official():
-            choices = [f"set {name}" for name in variables[:1]] + ["pass api_key="]
-            raise ConfigurationError(f"{self!r} has no key: {' or '.join(choices)}.")
-        return key or None
 
-    def _is_official(self) -> bool:
-        return self._address().hostname == urlsplit(self.dialect.base_url or "").hostname
+def is_official(provider: Provider) -> bool:
+    """Whether requests go to the dialect's own vendor, and not to a gateway or a clone."""
+    return address_of(provider).hostname == urlsplit(provider.dialect.base_url or "").hostname
 
-    def _is_local(self) -> bool:
-        host = self._address().hostname or ""
-        with suppress(ValueError):
-            return not ip_address(host).is_global
-        return "." not in host or host.endswith(_LOCAL_DOMAINS)
+
+def is_local(provider: Provider) -> bool:
+    """Whether the address is on the host's own machine or network."""
+    host = address_of(provider).hostname or ""
+    with suppress(ValueError):
+        return not ip_address(host).is_global
+    return "." not in host or host.endswith(_LOCAL_DOMAINS)
+
+
+def names_dialect(provider: Provider) -> bool:
+    """Whether the host chose the dialect, so that we may not switch to another."""
+    return provider._names_dialect
 
 
 def _dialect(dialect: str | Dialect) -> Dialect:

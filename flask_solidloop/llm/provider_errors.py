@@ -9,6 +9,7 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from enum import StrEnum
 from typing import Any
@@ -85,10 +86,21 @@ class ProviderError(SolidLoopError):
         """The seconds that the provider asked us to wait."""
         self.quirk = quirk
         """What the refusal taught us. With it in `request.quirks`, a retry may succeed."""
-        self._usage: Usage | None = None
-        """What a reply that had to be discarded was billed for."""
-        self._window: int | None = None
-        """After an overflow, the most tokens that the context can hold, if that is known."""
+        self._discarded = DiscardedReply()
+
+
+@dataclass(slots=True)
+class DiscardedReply:
+    """What is known from a reply that arrived, and was turned into a `ProviderError`."""
+
+    usage: Usage | None = None
+    """What it was billed for."""
+    window: int | None = None
+    """After an overflow, the most tokens that the context can hold."""
+
+
+def discarded_reply(error: ProviderError) -> DiscardedReply:
+    return error._discarded
 
 
 class ModelUnavailable(ProviderError):

@@ -5,12 +5,12 @@ A loop's provider and its fallbacks share that list, so each line begins with th
 
 from collections.abc import Iterable
 
-from flask_solidloop.llm.provider import Provider
+from flask_solidloop.llm.provider import Provider, address_of
 
 
 def origin_of(provider: Provider) -> str:
     """The dialect and the host, which decide who can read a turn's native blocks."""
-    return f"{provider.dialect.name} {provider._address().netloc.rpartition('@')[2]}"
+    return f"{provider.dialect.name} {address_of(provider).netloc.rpartition('@')[2]}"
 
 
 def scoped(provider: Provider, quirk: str) -> str:

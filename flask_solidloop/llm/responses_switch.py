@@ -8,7 +8,7 @@ from typing import Any
 from flask_solidloop.llm.chat import ModelRequest
 from flask_solidloop.llm.dialect import JSON
 from flask_solidloop.llm.dialects import DIALECTS
-from flask_solidloop.llm.provider import Provider
+from flask_solidloop.llm.provider import Provider, names_dialect
 from flask_solidloop.llm.quirks import scoped
 
 ASKS_FOR_RESPONSES = re.compile(
@@ -44,7 +44,7 @@ def is_switch_quirk(line: str) -> bool:
 
 def switched(provider: Provider, request: ModelRequest) -> tuple[Provider, ModelRequest]:
     """Both in the Responses dialect if such a request is known to be refused, or else unchanged."""
-    if provider._names_dialect or switch_quirk(provider, request) not in request.quirks:
+    if names_dialect(provider) or switch_quirk(provider, request) not in request.quirks:
         return provider, request
     provider = copy(provider)
     provider.dialect = DIALECTS["openai_responses"]

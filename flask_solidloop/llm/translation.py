@@ -24,7 +24,10 @@ from flask_solidloop.llm.chat import (
 )
 from flask_solidloop.llm.names import PORTABLE_ID, SHORT_ID, CallIds, ToolNames
 from flask_solidloop.llm.omissions import Omissions
-from flask_solidloop.llm.provider import Provider
+from flask_solidloop.llm.provider import (
+    Provider,
+    is_official,
+)
 from flask_solidloop.llm.provider_errors import AttachmentRefused, Fault, ProviderError
 from flask_solidloop.llm.quirks import origin_of, quirks_of, scoped
 from flask_solidloop.llm.reasoning import ReasoningReplay
@@ -167,7 +170,7 @@ class Translation:
 
     def _ask_for_schema(self) -> None:
         """Servers that imitate an API may ignore a schema, or obey it so that no tool is called."""
-        request, official = self.request, self._provider._is_official()
+        request, official = self.request, is_official(self._provider)
         enforced = self._provider.dialect.structured_output and "no_schema" not in request.quirks
         enforced = enforced and (official or not request.tools)
         if not (enforced and official):

@@ -4,7 +4,7 @@ import re
 
 from flask_solidloop.content import text_of
 from flask_solidloop.llm.chat import ModelRequest, Usage
-from flask_solidloop.llm.provider_errors import Fault, ProviderError
+from flask_solidloop.llm.provider_errors import Fault, ProviderError, discarded_reply
 
 # Tokenizers split text into about these pieces first, and each then takes one token or more.
 _PIECE = re.compile(r"[^\w\n]?[^\W\d]+|\d{1,3}|[^\w\s]+")
@@ -29,5 +29,6 @@ def check_prompt_was_read(request: ModelRequest, usage: Usage) -> None:
             "cut the prompt. Raise its context size: for Ollama, OLLAMA_CONTEXT_LENGTH.",
             Fault.OVERFLOW,
         )
-        error._usage, error._window = usage, 2 * counted
+        discarded = discarded_reply(error)
+        discarded.usage, discarded.window = usage, 2 * counted
         raise error

@@ -9,13 +9,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from flask_solidloop.mcp import headers, protocol
+from flask_solidloop.mcp.configured_server import ConfiguredServer
 from flask_solidloop.mcp.connection import Connection
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.offers import OfferedTool
 from flask_solidloop.mcp.protocol import Code, Json
 from flask_solidloop.mcp.results import as_text
 from flask_solidloop.mcp.server_errors import McpError
-from flask_solidloop.mcp.servers import McpServer
 from flask_solidloop.mcp.transport import SessionState
 from flask_solidloop.redaction import WireRecord
 
@@ -30,7 +30,7 @@ class Client:
 
     def __init__(
         self,
-        server: McpServer,
+        server: ConfiguredServer,
         ctx: CallContext,
         log: Callable[[WireRecord], object],
         state: SessionState | None = None,
@@ -38,7 +38,7 @@ class Client:
         by_host: bool = False,
     ) -> None:
         self.server = server
-        if state and server._is_stateless:
+        if state and server.is_stateless:
             state = replace(state, has_writes=False, was_lost=False)
         self.state = state
         """Any request may change it, also one that fails: store it afterwards."""
@@ -58,7 +58,7 @@ class Client:
 
     def list_tools(self, *, in_new_session: bool = False) -> list[Json]:
         tools = self._list("tools", in_new_session=in_new_session)
-        if self.server._kind == "http" and self.state and self.state.era == "modern":
+        if self.server.kind == "http" and self.state and self.state.era == "modern":
             for tool in list(tools):
                 if not headers.can_mirror(protocol.member(tool, "inputSchema")):
                     logger.warning("%r is left out: its x-mcp-header is invalid", tool["name"])

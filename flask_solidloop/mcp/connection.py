@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from flask_solidloop.content import storable
 from flask_solidloop.mcp import protocol
+from flask_solidloop.mcp.configured_server import ConfiguredServer
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.handshake import handshake, modern_meta
 from flask_solidloop.mcp.offers import OfferedTool
@@ -21,7 +22,6 @@ from flask_solidloop.mcp.server_errors import (
     McpTimeout,
     McpUnavailable,
 )
-from flask_solidloop.mcp.servers import McpServer
 from flask_solidloop.mcp.transport import Exchange, SessionState, is_reply_to
 from flask_solidloop.redaction import WireRecord
 
@@ -35,7 +35,7 @@ class Connection:
 
     def __init__(
         self,
-        server: McpServer,
+        server: ConfiguredServer,
         ctx: CallContext,
         log: Callable[[WireRecord], object],
         state: SessionState | None,
@@ -44,7 +44,7 @@ class Connection:
     ) -> None:
         self._server = server
         self._log = log
-        self._channel = server._channel(ctx)
+        self._channel = server.open_channel(ctx)
         self._by_host = by_host
         self._is_retry = ctx.attempt > 1
         self._has_found_loss = False
@@ -78,7 +78,7 @@ class Connection:
         if self._has_found_loss if self._by_host else state.was_lost:
             self.state = replace(state, is_loss_reported=not self._by_host)
             raise McpError(self._describe_loss())
-        if state.session_id and self._server._may_leave_state(tool):
+        if state.session_id and self._server.may_leave_state(tool):
             self.state = replace(state, has_writes=True)  # Also if its outcome stays unknown.
         try:
             return self._request(state, method, params, tool.input_schema)

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, NoReturn
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn
 from uuid import uuid4
 
 from flask_solidloop.errors import ToolError
+
+if TYPE_CHECKING:
+    from flask_solidloop.agent import Agent
+    from flask_solidloop.store.models import Loop, ToolCall
 
 
 class CallContext:
@@ -19,31 +24,26 @@ class CallContext:
     session_id: str | None = None
     """The caller's MCP session, if it has one: see `Toolset.on_initialize`."""
 
-    _in_loop: ClassVar[bool] = False
-    _guarded: object = None
-    """The toolset whose approval rules the loop applies. It cannot see those of one behind it."""
-    _failure: BaseException | None = None
-    """What the tool raised. Whoever holds the transaction reads it, and rolls back."""
-
     def __init__(
         self, *, principal: Any = None, idempotency_key: str | None = None, attempt: int = 1
     ) -> None:
         self.principal = principal
         self.idempotency_key = idempotency_key or str(uuid4())
         self.attempt = attempt
+        self._dispatch = DispatchState()
 
     @property
-    def agent(self) -> Any:
+    def agent(self) -> Agent[Any, Any] | None:
         """The calling `Agent`; `None` for an outside caller."""
         return None
 
     @property
-    def loop(self) -> Any:
+    def loop(self) -> Loop | None:
         """The calling `Loop`; `None` for an outside caller."""
         return None
 
     @property
-    def tool_call(self) -> Any:
+    def tool_call(self) -> ToolCall | None:
         """This `ToolCall`; `None` for an outside caller."""
         return None
 
@@ -58,3 +58,19 @@ class CallContext:
             "This tool answers later, and the call of an outside caller cannot be deferred. "
             "Only an agent's loop can use it."
         )
+
+
+@dataclass(slots=True)
+class DispatchState:
+    """What a toolset and the code that delivers to it tell each other, outside the message."""
+
+    in_loop: bool = False
+    """Whether the caller is a loop, which can wait for an approval or a deferred result."""
+    addressee: object = None
+    """The toolset whose approval rules the loop applies. It cannot see those of one behind it."""
+    failure: BaseException | None = None
+    """What the tool raised. Whoever holds the transaction reads it, and rolls back."""
+
+
+def dispatch_state(ctx: CallContext) -> DispatchState:
+    return ctx._dispatch

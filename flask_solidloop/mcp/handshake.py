@@ -10,17 +10,17 @@ from typing import Any, TypeAlias
 
 from flask_solidloop.content import storable, storable_json
 from flask_solidloop.mcp import protocol
+from flask_solidloop.mcp.configured_server import ConfiguredServer
 from flask_solidloop.mcp.protocol import LEGACY_VERSIONS, MODERN_VERSION, Code, Json, member
 from flask_solidloop.mcp.server_errors import McpError, McpInterrupted, McpUnavailable
-from flask_solidloop.mcp.servers import McpServer
 from flask_solidloop.mcp.transport import SessionState
 
 Send: TypeAlias = Callable[..., tuple[Json, str | None]]
 """Takes a message, a protocol version and a session id. Returns the result and the session id."""
 
 
-def handshake(server: McpServer, send: Send, earlier: SessionState | None) -> SessionState:
-    kind, era = server._kind, earlier and earlier.era
+def handshake(server: ConfiguredServer, send: Send, earlier: SessionState | None) -> SessionState:
+    kind, era = server.kind, earlier and earlier.era
     # Only `initialize` can carry initialize_params, or reach a toolset's on_initialize.
     needs_initialize = kind == "in_process" or server.initialize_params
     # A legacy program may meet the probe with seconds of silence, at each start.
@@ -61,7 +61,7 @@ def _discover(send: Send, again: bool = True) -> SessionState | None:
     return SessionState("modern", MODERN_VERSION, None, *_introduction(info, result))
 
 
-def _initialize(server: McpServer, send: Send) -> SessionState:
+def _initialize(server: ConfiguredServer, send: Send) -> SessionState:
     params = {
         "protocolVersion": LEGACY_VERSIONS[0],
         "capabilities": {},
@@ -76,7 +76,7 @@ def _initialize(server: McpServer, send: Send) -> SessionState:
             f"The MCP server {server.name!r} speaks version {version!r:.40} of the "
             f"protocol. We speak {', '.join([MODERN_VERSION, *LEGACY_VERSIONS])}."
         )
-    if server._kind != "in_process":
+    if server.kind != "in_process":
         send(protocol.notification("notifications/initialized"), version, session_id)
     info = member(result, "serverInfo")
     return SessionState("legacy", version, session_id, *_introduction(info, result))

@@ -5,21 +5,20 @@ from __future__ import annotations
 import logging
 from asyncio import CancelledError
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from werkzeug.exceptions import HTTPException
 
 from flask_solidloop.errors import ToolError
 from flask_solidloop.mcp import protocol
-from flask_solidloop.mcp.context import CallContext
+from flask_solidloop.mcp.catalog import Catalog, resources_of, server_info
+from flask_solidloop.mcp.context import CallContext, dispatch_state
+from flask_solidloop.mcp.prompt import prompt_listing, render_prompt
 from flask_solidloop.mcp.protocol import Code, Json
 from flask_solidloop.mcp.results import as_text, error_result
 from flask_solidloop.mcp.serialization import UnsendableResult
 from flask_solidloop.mcp.server_errors import McpError
-from flask_solidloop.mcp.tool import Tool
-
-if TYPE_CHECKING:
-    from flask_solidloop.mcp.toolset import BaseToolset
+from flask_solidloop.mcp.tool import Tool, listing_of, run_tool
 
 logger = logging.getLogger("flask_solidloop")
 
@@ -27,7 +26,7 @@ logger = logging.getLogger("flask_solidloop")
 FAILURES = (Exception, SystemExit, CancelledError)
 
 
-def dispatch(toolset: BaseToolset, message: Any, ctx: CallContext) -> Json | None:
+def dispatch(toolset: Catalog, message: Any, ctx: CallContext) -> Json | None:
     if not protocol.is_request(message):
         return toolset.error(message, Code.INVALID_REQUEST, "This is not a JSON-RPC 2.0 request.")
     if "id" not in message:
@@ -44,7 +43,8 @@ def dispatch(toolset: BaseToolset, message: Any, ctx: CallContext) -> Json | Non
         return toolset.error(message, error.code or Code.INTERNAL_ERROR, str(error), error.data)
     except FAILURES as error:
         text = failed(message["method"], error, ctx)
-        code = Code.INVALID_PARAMS if isinstance(ctx._failure, ToolError) else Code.INTERNAL_ERROR
+        is_refusal = isinstance(dispatch_state(ctx).failure, ToolError)
+        code = Code.INVALID_PARAMS if is_refusal else Code.INTERNAL_ERROR
         return toolset.error(message, code, text)
 
 
@@ -56,7 +56,7 @@ def failed(name: str, error: BaseException, ctx: CallContext) -> str:
         error = ToolError(
             as_text(error.description if is_own and error.description else error.name)
         )
-    ctx._failure = error
+    dispatch_state(ctx).failure = error
     if isinstance(error, ToolError):
         return str(error)
     logger.error("%.80r failed", name, exc_info=error)
@@ -65,7 +65,7 @@ def failed(name: str, error: BaseException, ctx: CallContext) -> str:
     return f"{name:.128} failed with {type(error).__name__}."
 
 
-def failure_reply(toolset: BaseToolset, message: Json, error: Exception, ctx: CallContext) -> Json:
+def failure_reply(toolset: Catalog, message: Json, error: Exception, ctx: CallContext) -> Json:
     """For an exception from around the tool: an overridden `deliver`, or the commit."""
     if message["method"] != "tools/call":
         return toolset.error(message, Code.INTERNAL_ERROR, failed(message["method"], error, ctx))
@@ -98,82 +98,79 @@ def unsupported_version(version: str) -> McpError:
     return McpError(text, Code.UNSUPPORTED_VERSION, data)
 
 
-def modern_result(toolset: BaseToolset, method: str, result: Json) -> Json:
-    # A catalogue may differ by caller and by the moment, so nobody may share or keep one.
-    cacheable = method.endswith(("/list", "/read", "/discover"))
-    caching = {"ttlMs": 0, "cacheScope": "private"} if cacheable else {}
-    meta = {protocol.SERVER_INFO_KEY: toolset._info, **result.get("_meta", {})}
-    return {"resultType": "complete", **caching, **result, "_meta": meta}
-
-
-def open_tool(toolset: BaseToolset, name: str, ctx: CallContext) -> Tool | None:
+def open_tool(toolset: Catalog, name: str, ctx: CallContext) -> Tool | None:
     tool = toolset.find_tool(name, ctx)
     return tool if tool is not None and _is_open(tool, toolset, ctx) else None
 
 
-def _is_open(tool: Tool, toolset: BaseToolset, ctx: CallContext) -> bool:
+def _is_open(tool: Tool, toolset: Catalog, ctx: CallContext) -> bool:
     """Outside a loop there is nobody to ask for approval, and nowhere to wait."""
+    state = dispatch_state(ctx)
     if tool.requires_approval:
-        return ctx._in_loop and ctx._guarded is toolset
-    return ctx._in_loop or not tool.needs_loop
+        return state.in_loop and state.addressee is toolset
+    return state.in_loop or not tool.needs_loop
 
 
-def _introduction(toolset: BaseToolset) -> Json:
+def _introduction(toolset: Catalog) -> Json:
     capabilities: Json = {"tools": {}, "prompts": {}, "resources": {}}
     instructions = {"instructions": toolset.instructions} if toolset.instructions else {}
     return {"capabilities": capabilities, **instructions}
 
 
-def _initialize(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:
+def _initialize(toolset: Catalog, params: Json, ctx: CallContext) -> Json:
     ctx.session_id = toolset.on_initialize(params, ctx)
     asked = params.get("protocolVersion")
     version = asked if asked in protocol.LEGACY_VERSIONS else protocol.LEGACY_VERSIONS[0]
-    return {"protocolVersion": version, "serverInfo": toolset._info, **_introduction(toolset)}
+    return {
+        "protocolVersion": version,
+        "serverInfo": server_info(toolset),
+        **_introduction(toolset),
+    }
 
 
-def _discover(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:
+def _discover(toolset: Catalog, params: Json, ctx: CallContext) -> Json:
     return {"supportedVersions": list(protocol.VERSIONS), **_introduction(toolset)}
 
 
-def _list_tools(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:
+def _list_tools(toolset: Catalog, params: Json, ctx: CallContext) -> Json:
     tools = toolset.available_tools(ctx)
-    return {"tools": [tool._listing for tool in tools if _is_open(tool, toolset, ctx)]}
+    return {"tools": [listing_of(tool) for tool in tools if _is_open(tool, toolset, ctx)]}
 
 
-def _call_tool(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:
+def _call_tool(toolset: Catalog, params: Json, ctx: CallContext) -> Json:
     name = _text(params, "name")
     tool = open_tool(toolset, name, ctx)
     if tool is None:
         raise _unknown("tool", name, _list_tools(toolset, params, ctx)["tools"])
     try:
-        return tool._call(_arguments(params), ctx)
+        return run_tool(tool, _arguments(params), ctx)
     except FAILURES as error:
         return error_result(failed(tool.name, error, ctx))
 
 
-def _list_prompts(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:
-    return {"prompts": [prompt._listing for prompt in toolset.available_prompts(ctx)]}
+def _list_prompts(toolset: Catalog, params: Json, ctx: CallContext) -> Json:
+    return {"prompts": [prompt_listing(prompt) for prompt in toolset.available_prompts(ctx)]}
 
 
-def _get_prompt(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:
+def _get_prompt(toolset: Catalog, params: Json, ctx: CallContext) -> Json:
     name = _text(params, "name")
     prompt = toolset.find_prompt(name, ctx)
     if prompt is None:
         raise _unknown("prompt", name, _list_prompts(toolset, params, ctx)["prompts"])
-    return prompt._get(_arguments(params), ctx)
+    return render_prompt(prompt, _arguments(params), ctx)
 
 
-def _list_resources(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:
-    return {"resources": [r.listing for r in toolset._resources.values() if not r.is_template]}
+def _list_resources(toolset: Catalog, params: Json, ctx: CallContext) -> Json:
+    return {"resources": [r.listing for r in resources_of(toolset) if not r.is_template]}
 
 
-def _list_templates(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:
-    return {"resourceTemplates": [r.listing for r in toolset._resources.values() if r.is_template]}
+def _list_templates(toolset: Catalog, params: Json, ctx: CallContext) -> Json:
+    return {"resourceTemplates": [r.listing for r in resources_of(toolset) if r.is_template]}
 
 
-def _read_resource(toolset: BaseToolset, params: Json, ctx: CallContext) -> Json:
+def _read_resource(toolset: Catalog, params: Json, ctx: CallContext) -> Json:
     uri = _text(params, "uri")
-    for resource in sorted(toolset._resources.values(), key=lambda r: r.is_template):
+    for resource in sorted(resources_of(toolset), key=lambda r: r.is_template):
         if (arguments := resource.match(uri)) is not None:
             if contents := resource.read(uri, arguments, ctx):
                 return {"contents": [contents]}
@@ -198,7 +195,7 @@ def _unknown(kind: str, name: str, listed: list[Json]) -> McpError:
     return McpError(f"There is no {kind} {name!r:.130}. Known: {names}.", Code.INVALID_PARAMS)
 
 
-_SHARED: dict[str, Callable[[BaseToolset, Json, CallContext], Json]] = {
+_SHARED: dict[str, Callable[[Catalog, Json, CallContext], Json]] = {
     "tools/list": _list_tools,
     "tools/call": _call_tool,
     "prompts/list": _list_prompts,

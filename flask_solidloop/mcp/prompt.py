@@ -40,19 +40,26 @@ class Prompt:
     def __repr__(self) -> str:
         return f"<Prompt {self.name}>"
 
-    def _get(self, arguments: Any, ctx: CallContext) -> Json:
-        written = self._signature.call(self._signature.validate(arguments), ctx)
-        messages = []
-        for item in written if is_collection(written) else [written]:
-            match item:
-                case {"role": "user" | "assistant" as role, "content": content}:
-                    parts = content if isinstance(content, list | tuple) else [content]
-                case {"role": role}:
-                    raise ValueError(
-                        f"A message of {self.name} has the role {role!r}. "
-                        'Give it "content", and the role "user" or "assistant".'
-                    )
-                case _:
-                    role, parts = "user", [item]
-            messages += [{"role": role, "content": b} for p in parts for b in content_blocks(p)]
-        return {"description": self.description, "messages": messages}
+
+def prompt_listing(prompt: Prompt) -> Json:
+    """The prompt's entry in the result of `prompts/list`."""
+    return prompt._listing
+
+
+def render_prompt(prompt: Prompt, arguments: Any, ctx: CallContext) -> Json:
+    """Call the function, and return the result of `prompts/get`."""
+    written = prompt._signature.call(prompt._signature.validate(arguments), ctx)
+    messages = []
+    for item in written if is_collection(written) else [written]:
+        match item:
+            case {"role": "user" | "assistant" as role, "content": content}:
+                parts = content if isinstance(content, list | tuple) else [content]
+            case {"role": role}:
+                raise ValueError(
+                    f"A message of {prompt.name} has the role {role!r}. "
+                    'Give it "content", and the role "user" or "assistant".'
+                )
+            case _:
+                role, parts = "user", [item]
+        messages += [{"role": role, "content": b} for p in parts for b in content_blocks(p)]
+    return {"description": prompt.description, "messages": messages}

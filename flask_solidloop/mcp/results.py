@@ -13,6 +13,7 @@ from flask_solidloop.content import (
     Document,
     Image,
     Part,
+    document_text,
     is_text_type,
     plain_media_type,
     storable,
@@ -113,7 +114,7 @@ def _attachment(encoded: str, media_type: Any, uri: str) -> Part:
             return Image(file.data, file.media_type)
         if file.media_type == "application/pdf":
             return file
-        if text := file._text():
+        if text := document_text(file):
             return text
         why = "the model cannot read this type"
     except ValueError:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, get_args
 
@@ -49,6 +50,18 @@ class ToolOptions(TypedDict, total=False):
     open_world: bool
 
 
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """How a loop runs one tool."""
+
+    timeout: float
+    atomic: bool
+    if_interrupted: IfInterrupted | None
+    repeatable: bool
+    """Whether running it twice is known to be harmless: it is read-only or idempotent."""
+    read_only: bool = False
+
+
 class Tool:
     """What `@toolset.tool` makes. Build one yourself for a catalogue that changes at run time."""
 
@@ -90,29 +103,47 @@ class Tool:
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
 
-    def _validate(self, arguments: Any) -> Json:
-        if self._schema_given:
-            arguments = decode_strings(arguments, self.input_schema)
-            check_arguments(self.input_schema, arguments)
-        return self._signature.validate(arguments)
 
-    def _with_defaults(self, arguments: Json) -> Json:
-        def parse(filled: Json) -> BaseModel:
-            if self._schema_given:
-                check_arguments(self.input_schema, filled)
-            return self._signature.parse(filled)
+def listing_of(tool: Tool) -> Json:
+    """The tool's entry in the result of `tools/list`."""
+    return tool._listing
 
-        for schema in self.input_schema, self._signature.schema:
-            arguments = decode_strings(arguments, schema)
-        return with_model_defaults(arguments, parse)
 
-    def _call(self, arguments: Any, ctx: CallContext) -> Json:
-        value = self._signature.call(self._validate(arguments), ctx)
-        if self._output is None:
-            return tool_result(value)
-        structured = to_declared_type(self._output, value)
-        result = tool_result(structured)
-        return result | {"structuredContent": structured} if self.output_schema else result
+def policy_of(tool: Tool) -> Policy:
+    return Policy(
+        tool.timeout, tool.atomic, tool.if_interrupted, tool._is_repeatable, tool._is_read_only
+    )
+
+
+def validated_arguments(tool: Tool, arguments: Any) -> Json:
+    """The arguments as the function's own types. Raises `InvalidArguments`."""
+    if tool._schema_given:
+        arguments = decode_strings(arguments, tool.input_schema)
+        check_arguments(tool.input_schema, arguments)
+    return tool._signature.validate(arguments)
+
+
+def arguments_with_defaults(tool: Tool, arguments: Json) -> Json:
+    """The arguments as JSON, with the function's defaults written out."""
+
+    def parse(filled: Json) -> BaseModel:
+        if tool._schema_given:
+            check_arguments(tool.input_schema, filled)
+        return tool._signature.parse(filled)
+
+    for schema in tool.input_schema, tool._signature.schema:
+        arguments = decode_strings(arguments, schema)
+    return with_model_defaults(arguments, parse)
+
+
+def run_tool(tool: Tool, arguments: Any, ctx: CallContext) -> Json:
+    """Validate the arguments, call the function, and return the result of `tools/call`."""
+    value = tool._signature.call(validated_arguments(tool, arguments), ctx)
+    if tool._output is None:
+        return tool_result(value)
+    structured = to_declared_type(tool._output, value)
+    result = tool_result(structured)
+    return result | {"structuredContent": structured} if tool.output_schema else result
 
 
 def check_options(options: Any, declared: type) -> None:

@@ -9,7 +9,8 @@ from typing import Any, Literal, NoReturn, Protocol
 
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.mcp import methods, protocol
-from flask_solidloop.mcp.context import CallContext
+from flask_solidloop.mcp.base_toolset import BaseToolset
+from flask_solidloop.mcp.context import CallContext, dispatch_state
 from flask_solidloop.mcp.protocol import Code, Json
 from flask_solidloop.mcp.server_errors import (
     McpError,
@@ -18,7 +19,6 @@ from flask_solidloop.mcp.server_errors import (
     McpTimeout,
     McpUnavailable,
 )
-from flask_solidloop.mcp.toolset import BaseToolset
 from flask_solidloop.redaction import Redactor, WireRecord
 
 logger = logging.getLogger("flask_solidloop")
@@ -96,7 +96,8 @@ class DirectChannel(Channel):
 
     def send(self, exchange: Exchange) -> Any:
         transport, message, ctx = self._transport, exchange.message, self._ctx
-        ctx.session_id, ctx._guarded, ctx._failure = exchange.session_id, transport, None
+        state = dispatch_state(ctx)
+        ctx.session_id, state.addressee, state.failure = exchange.session_id, transport, None
         try:
             reply = transport.deliver(message, ctx)
         except Exception as error:

@@ -1,7 +1,7 @@
 """What a tool middleware is given."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.store.models import Loop, ToolCall
@@ -35,5 +35,4 @@ class ToolRun:
     @property
     def tool_call(self) -> ToolCall:
         """The call's row."""
-        tool_call: ToolCall = self.ctx.tool_call
-        return tool_call
+        return cast(ToolCall, self.ctx.tool_call)

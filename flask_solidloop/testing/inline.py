@@ -8,7 +8,7 @@ from flask_solidloop.errors import InvalidTransition
 from flask_solidloop.jobs.inline import run_due
 from flask_solidloop.store.host_session import has_written
 from flask_solidloop.store.queries.backdating import backdate
-from flask_solidloop.testing.script import Script
+from flask_solidloop.testing.script import Script, raise_own_failure
 
 
 def run_jobs() -> int:
@@ -20,8 +20,8 @@ def run_jobs() -> int:
     _end_transaction("run_jobs")
     done = run_due(Executor(runtime))
     for transport in runtime.transports.values():
-        if isinstance(transport, Script) and transport._failures:
-            raise transport._failures.pop(0)
+        if isinstance(transport, Script):
+            raise_own_failure(transport)
     return done
 
 

@@ -119,3 +119,9 @@ def script(agent: type[Any], *replies: Scripted) -> Script:
         scripted = transports[agent.name] = Script()
     scripted.replies.extend(replies)
     return scripted
+
+
+def raise_own_failure(script: Script) -> None:
+    """Raise the oldest error of the script itself, such as a request that it had no reply for."""
+    if script._failures:
+        raise script._failures.pop(0)

@@ -9,7 +9,7 @@ from typing import Any
 from flask import Blueprint, Response, current_app, request
 from flask.blueprints import BlueprintSetupState
 
-from flask_solidloop.mcp.toolset import BaseToolset
+from flask_solidloop.mcp.base_toolset import BaseToolset
 from flask_solidloop.store.host_session import pin
 from flask_solidloop.store.subjects import unwrap
 from flask_solidloop.web.auth import Auth, checked_auth, checked_origins

@@ -21,11 +21,11 @@ from flask_solidloop.content import storable, storable_json
 from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.errors import ConfigurationError, ToolError
 from flask_solidloop.mcp import headers, methods, protocol
-from flask_solidloop.mcp.context import CallContext
+from flask_solidloop.mcp.base_toolset import BaseToolset
+from flask_solidloop.mcp.context import CallContext, dispatch_state
 from flask_solidloop.mcp.protocol import Code, Json
 from flask_solidloop.mcp.server_errors import McpError
 from flask_solidloop.mcp.tool import Tool
-from flask_solidloop.mcp.toolset import BaseToolset
 from flask_solidloop.redaction import Redactor
 from flask_solidloop.store.host_session import commits_as_savepoints
 from flask_solidloop.store.queries import inbound_sessions
@@ -150,7 +150,7 @@ class McpHandler:
         try:
             with commits_as_savepoints(self._db) if tool and tool.atomic else nullcontext():
                 reply = self._toolset.deliver(message, ctx)
-            if ctx._failure is not None or (reply and "error" in reply):
+            if dispatch_state(ctx).failure is not None or (reply and "error" in reply):
                 self._db.rollback()
                 return self._commit(reply, ctx, modern)
             self._db.flush()
@@ -185,7 +185,8 @@ class McpHandler:
         unknown = modern and error.get("code") == Code.METHOD_NOT_FOUND
         status = 202 if reply is None else 404 if unknown else 200
         body = b"" if reply is None else protocol.encode(reply)
-        problem = error.get("message") if ctx._failure is None else _describe(ctx._failure)
+        failure = dispatch_state(ctx).failure
+        problem = error.get("message") if failure is None else _describe(failure)
         self._entry.store(self._db.connection(), status, body, problem)
         self._db.commit()
         return status, body

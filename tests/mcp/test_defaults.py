@@ -10,15 +10,16 @@ from typing import Annotated
 import pytest
 from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
-from flask_solidloop import CallContext, HttpServer, McpServer
+from flask_solidloop import CallContext, HttpServer
 from flask_solidloop.llm.arguments import as_text, parse_arguments
 from flask_solidloop.mcp.offers import OfferedTool
+from flask_solidloop.mcp.servers import as_server
 from tests.mcp.test_tools import holding
 
 
 def filled(function, arguments):
-    server = McpServer("shop", holding(function))
-    return server._with_defaults(OfferedTool("it", "it"), arguments, CallContext())
+    server = as_server(holding(function))
+    return server.with_defaults(OfferedTool("it", "it"), arguments, CallContext())
 
 
 @dataclass
@@ -89,9 +90,10 @@ def test_a_remote_tool_gets_the_defaults_of_its_schema():
             "limit": {"type": "integer", "default": None},
         },
     }
-    server, tool = HttpServer("bank", "http://bank.test"), OfferedTool("it", "it", "", schema)
+    server = as_server(HttpServer("bank", "http://bank.test"))
+    tool = OfferedTool("it", "it", "", schema)
     given = {"lines": [{}, {"count": 3}], "by": {"kind": "wire"}}
-    assert server._with_defaults(tool, given, CallContext()) == {
+    assert server.with_defaults(tool, given, CallContext()) == {
         "lines": [{"count": 1}, {"count": 3}],
         "by": {"kind": "wire", "days": 2},
         "currency": "EUR",

@@ -18,6 +18,7 @@ from flask_solidloop.mcp import http, protocol
 from flask_solidloop.mcp.client import MAX_ROUNDS, Client
 from flask_solidloop.mcp.offers import OfferedTool
 from flask_solidloop.mcp.results import result_content
+from flask_solidloop.mcp.servers import as_server
 from tests.mcp.host import listening
 from tests.mcp.peer import Peer, hang_up, says, stay_silent, stream, tool
 
@@ -26,7 +27,9 @@ PAY = OfferedTool("pay", "pay")
 
 def client_of(url, log=None, **options):
     ctx = CallContext(principal="ada", idempotency_key="key-1")
-    return Client(HttpServer("bank", url, **options), ctx, ([] if log is None else log).append)
+    return Client(
+        as_server(HttpServer("bank", url, **options)), ctx, ([] if log is None else log).append
+    )
 
 
 def pay(client):
@@ -82,7 +85,7 @@ def test_a_modern_call_repeats_itself_in_headers_and_carries_its_key(peer):
         tool("unfit", inputSchema={"properties": {"a": region, "b": region}}),
     ]
     client = client_of(peer.url)
-    [offered] = client.server._offer(client.list_tools())
+    [offered] = client.server.offer(client.list_tools())
     client.call_tool(offered, {"region": "Köln"})
     sent = peer.headers[-1]
     assert (sent["mcp-method"], sent["mcp-name"]) == ("tools/call", "pay")

@@ -17,6 +17,7 @@ from flask_solidloop import (
 from flask_solidloop.mcp import protocol
 from flask_solidloop.mcp.client import Client
 from flask_solidloop.mcp.offers import OfferedTool
+from flask_solidloop.mcp.servers import as_server
 from flask_solidloop.testing import call, script
 from tests.mcp.host import listening
 
@@ -107,7 +108,9 @@ def answer(client, method, *arguments):
 
 
 def test_every_request_gets_the_same_answer_in_process_and_over_http(ways):
-    clients = [Client(way, CallContext(principal="ada"), [].append) for way in ways.values()]
+    clients = [
+        Client(as_server(way), CallContext(principal="ada"), [].append) for way in ways.values()
+    ]
     for request in REQUESTS:
         local, modern, legacy = (answer(client, *request) for client in clients)
         assert local == modern == legacy, request

@@ -9,6 +9,7 @@ from flask_solidloop import CallContext, ConfigurationError, McpInterrupted, Std
 from flask_solidloop.mcp import child, stdio
 from flask_solidloop.mcp.client import Client
 from flask_solidloop.mcp.offers import OfferedTool
+from flask_solidloop.mcp.servers import as_server
 from tests.harness.waiting import until
 
 SERVER = Path(__file__).with_name("rough_server.py")
@@ -16,7 +17,7 @@ SERVER = Path(__file__).with_name("rough_server.py")
 
 def run(name, arguments, probe="refuse", ctx=None, flags=(), **options):
     server = StdioServer("rough", [sys.executable, SERVER, probe, *flags], **options)
-    return Client(server, ctx or CallContext(), [].append).call_tool(
+    return Client(as_server(server), ctx or CallContext(), [].append).call_tool(
         OfferedTool(name, name), arguments
     )
 
@@ -67,4 +68,4 @@ def test_a_cancelled_call_ends_the_whole_process_group(tmp_path, monkeypatch):
 def test_a_missing_program_says_what_to_do(tmp_path):
     server = StdioServer("gone", f"{tmp_path}/missing --stdio")
     with pytest.raises(ConfigurationError, match="Install it on every worker"):
-        Client(server, CallContext(), [].append).connect()
+        Client(as_server(server), CallContext(), [].append).connect()

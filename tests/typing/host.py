@@ -110,6 +110,9 @@ def right(app: Flask, customer: Customer, ctx: CallContext) -> None:
     script(Support, call("find_order", number=1), "Shipped.")
     run_jobs()
 
+    assert_type(ctx.loop, Loop | None)
+    assert_type(ctx.agent, Agent[Any, Any] | None)
+    assert_type(ctx.tool_call, ToolCall | None)
     assert_type(refund(Decimal(5), ctx), str)
     assert_type(Support.start("Hello").wait().output, str | None)
     loop = assert_type(Review.start("Go", subject=customer), Loop[Report])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from mimetypes import guess_extension
 from typing import Any
 
+import sqlalchemy as sa
 from flask import Response, abort
 
 from flask_solidloop.admin import curl, selects, transcript
@@ -58,7 +59,8 @@ def call(call_id: int) -> str:
 @pages.get(f"/calls/<{ID}:call_id>/arguments")
 def call_arguments(call_id: int) -> Response:
     row = found(ToolCall, call_id)
-    is_as_written = row.edited_arguments is None and row._filled_arguments is None
+    filled = db().scalar(sa.select(selects.call.filled_arguments).filter_by(id=call_id))
+    is_as_written = row.edited_arguments is None and filled is None
     text = row.raw_arguments if is_as_written else as_text(row.arguments)
     return download(text, f"call-{call_id}-arguments.json")
 

@@ -10,13 +10,14 @@ from flask.typing import ResponseReturnValue
 from flask_solidloop.admin import selects, transcript
 from flask_solidloop.admin.blueprint import ID, pages
 from flask_solidloop.admin.listing import argument, row_id
-from flask_solidloop.admin.responses import db, found, render
+from flask_solidloop.admin.responses import db, found, gone, render
 from flask_solidloop.admin.timeline import timeline
 from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.engine.runtime.agent_settings import setting
 from flask_solidloop.engine.state.controls import merged_budget
 from flask_solidloop.limits import Budget
 from flask_solidloop.store.models import Callback, Loop, McpSession
+from flask_solidloop.store.models.base import table_of
 from flask_solidloop.store.queries.progress import Cursor
 from flask_solidloop.web import sse
 
@@ -29,14 +30,14 @@ _STREAMED = frozenset({"text", "reasoning", "revision"})
 
 @pages.get(f"/loops/<{ID}:loop_id>")
 def loop(loop_id: int) -> str:
-    row, before = found(Loop, loop_id), argument("before", row_id)
+    row, before = _read(loop_id) or gone(Loop, loop_id), argument("before", row_id)
     stretch = transcript.stretch(loop_id, before=before)
     return render("loop.html", stretch=stretch, is_latest=before is None, **_standing(row))
 
 
 @pages.get(f"/loops/<{ID}:loop_id>/changes")
 def changes(loop_id: int) -> ResponseReturnValue:
-    row = db().get(Loop, loop_id)
+    row = _read(loop_id)
     stretch = transcript.stretch(loop_id, start=argument("start", row_id) or 0)
     if row is None or stretch.has_earlier:
         return "", 204, {"HX-Refresh": "true"}
@@ -50,7 +51,12 @@ def stream(loop_id: int) -> Response:
     return sse.respond(current_runtime(), loop_id, _STREAMED, Cursor(position=10**17))
 
 
-def _standing(row: Loop) -> dict[str, Any]:
+def _read(loop_id: int) -> sa.Row[Any] | None:
+    """Every column, the engine's too. Read it before the transcript, which may then be newer."""
+    return db().execute(sa.select(table_of(Loop)).filter_by(id=loop_id)).first()
+
+
+def _standing(row: sa.Row[Any]) -> dict[str, Any]:
     of_loop = selects.loop
     children = selects.loops().where(of_loop.parent_id == row.id).order_by(of_loop.id.desc())
     servers = sa.select(McpSession.id, McpSession.name).filter_by(loop_id=row.id)
@@ -66,11 +72,11 @@ def _standing(row: Loop) -> dict[str, Any]:
     }
 
 
-def _budget(row: Loop) -> Budget | None:
+def _budget(row: sa.Row[Any]) -> Budget | None:
     budget: Budget | None = None
     try:
         with db().begin_nested():
-            budget = setting(current_runtime().agent_of(row), "budget")
+            budget = setting(current_runtime().agent_of(db().get_one(Loop, row.id)), "budget")
     except Exception:  # The host's own code may be why the loop failed, and the page must open.
         logger.debug("Loop %s: its budget cannot be read", row.id, exc_info=True)
-    return merged_budget(row._budget, budget)
+    return merged_budget(row.budget, budget)

@@ -12,6 +12,7 @@ from flask_solidloop.engine.steps.mcp_log import McpLog
 from flask_solidloop.engine.steps.turn.initialize import require_unique_names
 from flask_solidloop.errors import ConfigurationError, InvalidTransition, did_you_mean
 from flask_solidloop.mcp.client import Client
+from flask_solidloop.mcp.context import dispatch_state
 from flask_solidloop.mcp.results import error_result
 from flask_solidloop.mcp.server_errors import McpError
 from flask_solidloop.store.host_session import commits_as_savepoints, expire_ours
@@ -41,7 +42,7 @@ class McpRequests:
 
     def call_tool(self, name: str, arguments: Json) -> Json:
         """`name` is the model's name for the tool, or the server's."""
-        allowed = list(filter(self._server._allows, self._row.tools))
+        allowed = list(filter(self._server.allows, self._row.tools))
         tools = {tool.remote_name: tool for tool in allowed} | {tool.name: tool for tool in allowed}
         if name not in tools:
             raise McpError(f"{self._row.name!r} has no tool {name!r}. {did_you_mean(name, tools)}")
@@ -53,7 +54,7 @@ class McpRequests:
 
     def refresh_tools(self) -> None:
         with self.client() as client:
-            offered = self._server._offer(client.list_tools())
+            offered = self._server.offer(client.list_tools())
         require_unique_names(
             (row.name, offered if row is self._row else row.tools) for row in self._all
         )
@@ -73,7 +74,7 @@ class McpRequests:
             with commits_as_savepoints(self._db), roles.restored_afterwards(self._db.connection()):
                 yield client
                 self._db.flush()
-                has_answered = self._ctx._failure is None
+                has_answered = dispatch_state(self._ctx).failure is None
         finally:
             (savepoint.commit if has_answered else savepoint.rollback)()
             with Batch(self._db.connection()) as batch:

@@ -204,9 +204,9 @@ class EngineVerbs:
         except ToolError as error:
             raise ValueError(str(error)) from None
         ctx = LoopContext(agent)
-        if errors := found.server._argument_errors(found.tool, arguments, ctx):
+        if errors := found.server.argument_errors(found.tool, arguments, ctx):
             raise ValueError(errors)
-        return found.server._with_defaults(found.tool, arguments, ctx)
+        return found.server.with_defaults(found.tool, arguments, ctx)
 
 
 def _prepare_for_message(change: Change, loop: Loop) -> None:

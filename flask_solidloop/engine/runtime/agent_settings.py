@@ -11,7 +11,8 @@ from flask_solidloop.agent import AnyAgent
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.limits import Budget, Compaction, in_seconds
 from flask_solidloop.llm.provider import Provider
-from flask_solidloop.mcp.servers import McpServer, as_server
+from flask_solidloop.mcp.configured_server import ConfiguredServer
+from flask_solidloop.mcp.servers import as_server
 
 
 def _is_number(value: object) -> bool:
@@ -65,8 +66,8 @@ def checked(agent: type[AnyAgent], name: str, value: Any) -> Any:
     return value
 
 
-def servers_of(agent: AnyAgent) -> dict[str, McpServer]:
-    servers: dict[str, McpServer] = {}
+def servers_of(agent: AnyAgent) -> dict[str, ConfiguredServer]:
+    servers: dict[str, ConfiguredServer] = {}
     for server in map(as_server, setting(agent, "mcps")):
         if servers.setdefault(server.name, server) is not server:
             raise ConfigurationError(

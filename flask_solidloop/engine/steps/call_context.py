@@ -9,9 +9,9 @@ from flask_solidloop.agent import AnyAgent
 from flask_solidloop.engine.runtime.agent_settings import setting
 from flask_solidloop.engine.steps.base import Step
 from flask_solidloop.limits import check_amount, in_seconds
-from flask_solidloop.mcp.context import CallContext
+from flask_solidloop.mcp.context import CallContext, dispatch_state
 from flask_solidloop.mcp.server_errors import McpFault
-from flask_solidloop.store.models import ToolCall
+from flask_solidloop.store.models import Loop, ToolCall
 from flask_solidloop.store.queries.calls import CallRow
 from flask_solidloop.store.transactions import is_transient
 
@@ -26,18 +26,17 @@ class Deferral(BaseException):
 class LoopContext(CallContext):
     """For requests that are not a model's call: listings, and those of the host's code."""
 
-    _in_loop = True
-
     def __init__(self, agent: AnyAgent, **identity: Any) -> None:
         super().__init__(principal=setting(agent, "mcp_principal"), **identity)
         self._agent = agent
+        dispatch_state(self).in_loop = True
 
     @property
-    def agent(self) -> Any:
+    def agent(self) -> AnyAgent:
         return self._agent
 
     @property
-    def loop(self) -> Any:
+    def loop(self) -> Loop:
         return self._agent.loop
 
     @contextmanager
@@ -46,8 +45,8 @@ class LoopContext(CallContext):
         try:
             yield
         except McpFault:
-            if self._failure and is_transient(self._failure):
-                raise self._failure from self._failure.__cause__
+            if (failure := dispatch_state(self).failure) and is_transient(failure):
+                raise failure from failure.__cause__
             raise
 
 
@@ -64,7 +63,7 @@ class ToolContext(LoopContext):
         self._step = step
 
     @property
-    def tool_call(self) -> Any:
+    def tool_call(self) -> ToolCall:
         return self._step.session.get_one(ToolCall, self._step.row.id)
 
     @property

@@ -15,7 +15,7 @@ from flask_solidloop.engine.steps.turn.step import TurnStep
 from flask_solidloop.errors import Pause, Postpone
 from flask_solidloop.llm.arguments import parse_arguments
 from flask_solidloop.llm.chat import Call, ChatMessage, Finish, Reply
-from flask_solidloop.llm.provider import Provider
+from flask_solidloop.llm.provider import Provider, address_of
 
 Attributes = dict[str, Any]
 
@@ -84,7 +84,7 @@ def _of_provider(provider: Provider, *, was_reached: bool) -> Attributes:
         "gen_ai.request.stream": provider.stream or None,
     }
     if was_reached:
-        address = provider._address()
+        address = address_of(provider)
         attributes["server.address"] = host = address.hostname or ""
         attributes["server.port"] = address.port or (443 if address.scheme == "https" else 80)
         for ending, name in _PROVIDERS_BY_HOST.items():

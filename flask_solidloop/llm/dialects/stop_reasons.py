@@ -1,7 +1,12 @@
 """What each reason for stopping means. One table serves all dialects, as gateways pass them on."""
 
 from flask_solidloop.llm.chat import Finish, Reply
-from flask_solidloop.llm.provider_errors import Fault, ModelUnavailable, ProviderError
+from flask_solidloop.llm.provider_errors import (
+    Fault,
+    ModelUnavailable,
+    ProviderError,
+    discarded_reply,
+)
 
 _CALLED = {"tool_calls", "function_call", "tool_use"}
 _PAUSED = {"pause_turn", "compaction"}
@@ -45,7 +50,7 @@ def finished(
         kind = ModelUnavailable if key == "pup_limited_disabled" else ProviderError
         quirk = "sign_all_calls" if key == "missing_thought_signature" else None
         error = kind(f"The model stopped with {words}.", fault, quirk=quirk)
-        error._usage = reply.usage
+        discarded_reply(error).usage = reply.usage
         raise error
     reply.finish = Finish.REFUSED if reply.refusal else _FINISHES.get(key, unknown)
     if reply.finish is Finish.REFUSED:

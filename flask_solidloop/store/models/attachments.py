@@ -15,7 +15,9 @@ from flask_solidloop.content import (
     Image,
     Part,
     attachments_of,
+    digest_of,
     storable,
+    stored_document,
 )
 from flask_solidloop.store.models.base import metadata
 
@@ -39,7 +41,7 @@ def save(connection: sa.Connection, loop_id: int, content: Content) -> list[Any]
     if isinstance(content, str):
         return None
     for part in attachments_of(content):
-        row = {"loop_id": loop_id, "digest": part._digest, "data": part.data}
+        row = {"loop_id": loop_id, "digest": digest_of(part), "data": part.data}
         connection.execute(insert(table).on_conflict_do_nothing(), row)
     return [_describe(part) for part in content]
 
@@ -51,7 +53,7 @@ def load(connection: sa.Connection, loop_id: int, parts: list[Any]) -> list[Part
         data = _read(connection, loop_id, part["digest"])
         if part["type"] == "image":
             return Image(data, part["media_type"])
-        return Document._stored(data, part["media_type"], part["name"])
+        return stored_document(data, part["media_type"], part["name"])
 
     return [restore(part) for part in parts]
 
@@ -60,7 +62,7 @@ def cut_from(body: bytes, stored: Iterable[Attachment]) -> bytes:
     """Puts a marker where a wire body holds one of these, which must be stored with its loop."""
     for attachment in stored:
         if len(attachment.data) >= _SHORTEST_CUT:
-            body = body.replace(attachment.base64.encode(), f"\0{attachment._digest}\0".encode())
+            body = body.replace(attachment.base64.encode(), f"\0{digest_of(attachment)}\0".encode())
     return body
 
 
@@ -74,7 +76,7 @@ def put_back(connection: sa.Connection, loop_id: int, body: bytes) -> bytes:
 def _describe(part: Part) -> Any:
     if isinstance(part, str):
         return storable(part)
-    described = {"digest": part._digest, "media_type": part.media_type}
+    described = {"digest": digest_of(part), "media_type": part.media_type}
     if isinstance(part, Document):
         return {"type": "document", **described, "name": part.name and storable(part.name)}
     return {"type": "image", **described}

@@ -4,6 +4,8 @@ import json
 import os
 import sys
 
+from flask_solidloop.mcp.servers import as_server
+
 # Left to run, the elicitation scenario waits a minute for an answer that never comes.
 if os.environ["MCP_CONFORMANCE_SCENARIO"].startswith(("auth/", "elicitation-")):
     sys.exit("This client does neither OAuth nor elicitation.")
@@ -11,10 +13,10 @@ if os.environ["MCP_CONFORMANCE_SCENARIO"].startswith(("auth/", "elicitation-")):
 from flask_solidloop import CallContext, HttpServer
 from flask_solidloop.mcp.client import Client
 
-client = Client(HttpServer("mock", sys.argv[1]), CallContext(), log=lambda record: None)
+client = Client(as_server(HttpServer("mock", sys.argv[1])), CallContext(), log=lambda record: None)
 state, listed = client.connect()
 offers = state.capabilities
-tools = {tool.remote_name: tool for tool in client.server._offer(listed)}
+tools = {tool.remote_name: tool for tool in client.server.offer(listed)}
 
 calls = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}")).get("toolCalls")
 if calls is None:
@@ -32,7 +34,7 @@ if calls is None:
         for name, tool in tools.items()
     ]
 for call in calls:
-    client.server._argument_errors(tools[call["name"]], call["arguments"], CallContext())
+    client.server.argument_errors(tools[call["name"]], call["arguments"], CallContext())
     client.call_tool(tools[call["name"]], call["arguments"])
 
 for prompt in client.list_prompts() if "prompts" in offers else ():

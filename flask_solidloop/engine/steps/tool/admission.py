@@ -22,25 +22,22 @@ def refusal(
         arguments = _checked_arguments(call, found, ctx)
     except ToolError as error:
         return decide.after_invalid_call(attempt, error)
-    if not call.approved and server._needs_approval(tool, deepcopy(arguments), ctx):
-        filled = as_text(server._with_defaults(tool, arguments, ctx))
+    if not call.approved and server.needs_approval(tool, deepcopy(arguments), ctx):
+        filled = as_text(server.with_defaults(tool, arguments, ctx))
         return ToolOutcome(CallStatus.AWAITING_APPROVAL, arguments=filled)
     if call.in_doubt and not attempt.may_repeat:
         return decide.unknown_outcome(attempt, "The call was interrupted.")
-    if (
-        call.filled_arguments
-        and (today := server._with_defaults(tool, arguments, ctx)) != arguments
-    ):
+    if call.filled_arguments and (today := server.with_defaults(tool, arguments, ctx)) != arguments:
         return decide.needing_approval_again(attempt, "The tool has new defaults.", as_text(today))
     return None
 
 
 def _checked_arguments(call: CallRow, found: FoundTool, ctx: CallContext) -> dict[str, Any]:
     server, tool = found.server, found.tool
-    if call.approved and server._kind == "in_process" and server._local(tool, ctx) is None:
+    if call.approved and server.kind == "in_process" and server.local_tool(tool, ctx) is None:
         raise ToolError(f"There is no tool {call.name!r} any more.")
     if (arguments := call.arguments) is None:
         raise ToolError("The call was not run: its arguments are not one whole JSON object.")
-    if errors := server._argument_errors(tool, arguments, ctx):
+    if errors := server.argument_errors(tool, arguments, ctx):
         raise ToolError(errors)
     return arguments

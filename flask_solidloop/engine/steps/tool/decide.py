@@ -13,7 +13,7 @@ from flask_solidloop.mcp.protocol import Code
 from flask_solidloop.mcp.results import error_result
 from flask_solidloop.mcp.serialization import UnsendableResult
 from flask_solidloop.mcp.server_errors import McpError, McpInterrupted, McpTimeout, McpUnavailable
-from flask_solidloop.mcp.servers import Policy
+from flask_solidloop.mcp.tool import Policy
 from flask_solidloop.store.states import CallStatus, Reason
 from flask_solidloop.store.transactions import is_transient
 

@@ -17,6 +17,7 @@ from flask_solidloop.engine.steps.tool.lookup import FoundTool
 from flask_solidloop.engine.steps.tool.outcome import ToolOutcome
 from flask_solidloop.errors import ConfigurationError, Pause, ToolError
 from flask_solidloop.mcp.client import Client
+from flask_solidloop.mcp.context import dispatch_state
 from flask_solidloop.mcp.methods import FAILURES
 from flask_solidloop.mcp.protocol import Json
 from flask_solidloop.mcp.results import result_content, tool_result
@@ -125,13 +126,14 @@ class ToolLayers:
         try:
             with commits_as_savepoints(session) if attempt.policy.atomic else nullcontext():
                 result = client.call_tool(found.tool, run.arguments)
-                if ctx._failure:
-                    raise ctx._failure
+                if failure := dispatch_state(ctx).failure:
+                    raise failure
                 session.flush()
         except FAILURES as error:
             # A toolset's own exception is the cause of the error that it answered with.
-            attempt.tool_error = ctx._failure or error
-            if isinstance(error, McpError) and not attempt.is_remote and not ctx._failure:
+            failure = dispatch_state(ctx).failure
+            attempt.tool_error = failure or error
+            if isinstance(error, McpError) and not attempt.is_remote and not failure:
                 attempt.tool_error = ToolError(str(error))  # The toolset refused the request.
             self.step.roll_back()
             raise attempt.tool_error from attempt.tool_error.__cause__

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from flask_solidloop.agent import AnyAgent
 from flask_solidloop.engine.runtime.agent_settings import servers_of
 from flask_solidloop.errors import ToolError
+from flask_solidloop.mcp.configured_server import ConfiguredServer
 from flask_solidloop.mcp.offers import OfferedTool
-from flask_solidloop.mcp.servers import McpServer
 from flask_solidloop.store.queries.sessions import SessionRow
 
 
 @dataclass(frozen=True, slots=True)
 class FoundTool:
     session: SessionRow
-    server: McpServer
+    server: ConfiguredServer
     tool: OfferedTool
 
 
@@ -24,7 +24,7 @@ def find_tool(agent: AnyAgent, sessions: list[SessionRow], name: str) -> FoundTo
         # The agent may have lost a server, or a tool of it, since the model was told of them.
         server = servers.get(session.name)
         for tool in session.tools:
-            if server and server._allows(tool):
+            if server and server.allows(tool):
                 if tool.name == name:
                     return FoundTool(session, server, tool)
                 names.append(tool.name)

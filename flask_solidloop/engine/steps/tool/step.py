@@ -17,7 +17,7 @@ from flask_solidloop.engine.steps.tool.layers import ToolLayers
 from flask_solidloop.engine.steps.tool.lookup import FoundTool, find_tool
 from flask_solidloop.engine.steps.tool.outcome import ToolOutcome, apply_outcome
 from flask_solidloop.errors import ToolError
-from flask_solidloop.mcp.servers import Policy
+from flask_solidloop.mcp.tool import Policy
 from flask_solidloop.middleware.tool_run import ToolRun
 from flask_solidloop.store.host_session import has_written
 from flask_solidloop.store.queries import sessions
@@ -74,10 +74,10 @@ class ToolStep(Step[CallRow, ToolOutcome]):
         found = find_tool(self.agent, self.claim.history.sessions, self.row.name)
         attempt, server = self.attempt, found.server
         self._mcp_log.session_ids[server.name] = found.session.id
-        attempt.policy = server._policy(found.tool, ctx)
-        attempt.is_remote = server._kind != "in_process"
+        attempt.policy = server.policy(found.tool, ctx)
+        attempt.is_remote = server.kind != "in_process"
         attempt.max_retries = setting(self.agent, "max_retries") if attempt.is_remote else 0
-        margin = REMOTE_MARGIN if server._kind in ("http", "stdio") else 0
+        margin = REMOTE_MARGIN if server.kind in ("http", "stdio") else 0
         self.deadline = self.started + attempt.policy.timeout + margin
         return found
 

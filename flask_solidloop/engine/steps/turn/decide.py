@@ -22,6 +22,7 @@ from flask_solidloop.llm.provider_errors import (
     ModelUnavailable,
     PromptBlocked,
     ProviderError,
+    discarded_reply,
 )
 from flask_solidloop.llm.xml_calls import tool_called_in
 from flask_solidloop.mcp.server_errors import McpFault, McpUnavailable
@@ -128,9 +129,10 @@ def _after_transient_error(attempt: Attempt, why: str, retry_after: float | None
 def _after_overflow(attempt: Attempt, provider: Provider, error: ProviderError) -> TurnOutcome:
     """The window is smaller than this exchange. If that was known, nothing more can be cut."""
     why, known = str(error), windows.learned(attempt.quirks, provider)
-    size = attempt.estimate + (error._usage.completion if error._usage else 0)
+    reply = discarded_reply(error)
+    size = attempt.estimate + (reply.usage.completion if reply.usage else 0)
     if attempt.settings.compaction and (known is None or size < known):
-        window = max(1, min(int(0.9 * size), error._window or size))
+        window = max(1, min(int(0.9 * size), reply.window or size))
         return Retry(why, quirks=windows.with_window(attempt.quirks, provider, window))
     if not attempt.may_compact:
         why += " A middleware answered the request for a summary. Let turn.is_compaction pass."

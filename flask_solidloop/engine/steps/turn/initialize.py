@@ -43,13 +43,13 @@ def initialize(step: Step[LoopRow, Any], history: LoopHistory, mcp_log: McpLog) 
         client = Client(server, ctx, mcp_log.recorder(server.name), states.get(server.name))
         with ctx.raising_transient_errors():
             state, listed = client.connect()
-        found.append((server, server._offer(listed), state))
+        found.append((server, server.offer(listed), state))
     require_unique_names((server.name, tools) for server, tools, _ in found)
 
     def store_sessions(change: Change, loop: LoopRow) -> None:
         sessions.keep_only(change.connection, loop.id, list(servers))
         rows = [
-            sessions.save(change.connection, loop.id, server.name, server._kind, state, tools)
+            sessions.save(change.connection, loop.id, server.name, server.kind, state, tools)
             for server, tools, state in found
         ]
         history.set_sessions(rows)

@@ -18,7 +18,7 @@ from flask_solidloop.engine.steps.turn.request_plan import RequestPlan, detach_f
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.llm.chat import Reply, Usage
 from flask_solidloop.llm.exchange import Exchange
-from flask_solidloop.llm.provider_errors import ModelUnavailable, ProviderError
+from flask_solidloop.llm.provider_errors import ModelUnavailable, ProviderError, discarded_reply
 from flask_solidloop.mcp.server_errors import McpFault
 from flask_solidloop.middleware.stack import Next, Stack, bind, call_layers, has_host_layers
 from flask_solidloop.middleware.turn import Turn, set_request
@@ -142,7 +142,7 @@ class TurnLayers:
             self.attempt.model_text, usage = reply.content, reply.usage
             draft.charge(turn.provider, usage, reply.model)
         except ProviderError as error:
-            if usage := error._usage:
+            if usage := discarded_reply(error).usage:
                 draft.charge(turn.provider, usage)
             raise
         finally:

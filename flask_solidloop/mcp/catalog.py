@@ -1,4 +1,4 @@
-"""A named set of tools, prompts and resources, behind one JSON-RPC entry."""
+"""A toolset's tools, prompts and resources, and the decorators that register them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, Unpack, overload
 
 from flask_solidloop.errors import ConfigurationError
-from flask_solidloop.mcp import methods, protocol
+from flask_solidloop.mcp import protocol
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.prompt import Prompt
 from flask_solidloop.mcp.protocol import Json
@@ -17,8 +17,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 
-class BaseToolset:
-    """All of a `Toolset` but its blueprint. The decorators return their function unchanged."""
+class Catalog:
+    """What a toolset offers. The decorators return their function unchanged."""
 
     def __init__(
         self, name: str, *, version: str = "0.0.0", instructions: str | None = None
@@ -108,14 +108,10 @@ class BaseToolset:
         """A caller opens a session. Return its id, which tools then see as `ctx.session_id`."""
         return None
 
-    def deliver(self, message: dict[str, Any], ctx: CallContext) -> dict[str, Any] | None:
-        """Answer one JSON-RPC message, whoever sent it. A notification gets `None`."""
-        return methods.dispatch(self, message, ctx)
-
     def result(self, message: dict[str, Any], result: dict[str, Any]) -> dict[str, Any]:
         """The reply that gives `message` this result, in the form of its protocol version."""
         if protocol.is_modern(message):
-            result = methods.modern_result(self, message["method"], result)
+            result = _modern_result(self, message["method"], result)
         return protocol.success(message, result)
 
     def error(
@@ -124,15 +120,27 @@ class BaseToolset:
         """The reply that refuses `message` with a JSON-RPC error."""
         return protocol.failure(message, code, text, data)
 
-    @property
-    def _info(self) -> Json:
-        return {"name": self.name, "version": self.version}
-
     def _add(self, registry: dict[str, T], key: str, entry: T) -> None:
         if key in registry:
             kind = type(entry).__name__.lower()
             raise ConfigurationError(f"{self.name} already has the {kind} {key!r}. Rename one.")
         registry[key] = entry
+
+
+def server_info(catalog: Catalog) -> Json:
+    return {"name": catalog.name, "version": catalog.version}
+
+
+def resources_of(catalog: Catalog) -> list[Resource]:
+    return list(catalog._resources.values())
+
+
+def _modern_result(catalog: Catalog, method: str, result: Json) -> Json:
+    # A catalogue may differ by caller and by the moment, so nobody may share or keep one.
+    cacheable = method.endswith(("/list", "/read", "/discover"))
+    caching = {"ttlMs": 0, "cacheScope": "private"} if cacheable else {}
+    meta = {protocol.SERVER_INFO_KEY: server_info(catalog), **result.get("_meta", {})}
+    return {"resultType": "complete", **caching, **result, "_meta": meta}
 
 
 def _decorate(register: Callable[[Any], Any], function: Any, decorator: str) -> Any:
