@@ -1,9 +1,12 @@
 """The keeper of a real worker: renewals, their ceiling, and timeouts."""
 
+import sys
+
 import pytest
 import sqlalchemy as sa
 
 from flask_solidloop import CallContext
+from flask_solidloop.engine.maintenance.heartbeat import Heartbeat
 from flask_solidloop.engine.steps.turn.step import TurnStep
 from flask_solidloop.testing import call, script
 from tests.harness.model import Gate
@@ -123,3 +126,16 @@ def test_a_tool_past_its_timeout_gets_an_error_and_loses_its_connection(site, st
     assert (loop.output, made.attempts, after) == ("Sorry.", 1, [True])
     assert made.result.startswith("The call timed out after 1 s.")
     assert site.sql("SELECT name FROM customer") == [(None,)]
+
+
+def test_a_side_thread_that_dies_is_started_again(site, monkeypatch, caplog):
+    run = Heartbeat.run
+
+    def die_once(*args):
+        monkeypatch.undo()
+        return run(*args) if caplog.records else sys.exit()
+
+    monkeypatch.setattr(Heartbeat, "run", die_once)
+    site.worker()
+    until(lambda: site.sql("SELECT id FROM solid_loop.workers"))
+    assert caplog.messages == ["The heartbeat has failed, and is started again"]
