@@ -1,4 +1,8 @@
-"""A private broker, which takes a job from the queue only when a thread is free to start it."""
+"""A private broker, which takes a job from the queue only when a thread is free to start it.
+
+Every use of a name that dramatiq-postgres does not document is in this file.
+tests/jobs/test_library_contracts.py fails when a release changes one of them.
+"""
 
 from __future__ import annotations
 
@@ -30,14 +34,14 @@ class Broker(PostgresBroker):  # type: ignore[misc]
         """The messages that have a thread, in any queue."""
         self.claiming = Lock()
         self.wakeups: dict[str, Event] = {}
-        self.line: dict[str, Event] = {}
+        self.waiting: dict[str, Event] = {}
         """The queues that want a thread. They take turns, so no backlog starves another queue."""
 
     def declare_queue(self, queue_name: str) -> None:
-        """Without the twin for delayed messages and its connection: `available_at` delays ours."""
+        """Declare no delay queue, which would hold a connection: `available_at` delays our jobs."""
         if queue_name not in self.queues:
             self.queues[queue_name] = True
-            self.wakeups[queue_name] = _Latch()
+            self.wakeups[queue_name] = _StickyEvent()
             self.emit_after("declare_queue", queue_name)
 
     def consume(self, queue_name: str, prefetch: int = 1, timeout: int = 30_000) -> Any:
@@ -45,7 +49,7 @@ class Broker(PostgresBroker):  # type: ignore[misc]
         return _Consumer(broker=self, queue_name=queue_name, prefetch=maxsize, timeout=timeout)
 
     def maybe_maintenance(self, conn: Any) -> None:
-        """The stock kind would requeue and purge the host's jobs too. The reaper sees to ours."""
+        """The stock kind would requeue and purge the host's jobs too. The reaper does ours."""
 
     def maybe_heartbeat(self, conn: Any) -> None:
         """Only that maintenance reads these rows, or removes them."""
@@ -58,9 +62,9 @@ class Broker(PostgresBroker):  # type: ignore[misc]
     def free_threads(self) -> int:
         return self.threads() - len(self.taken)
 
-    def call_next_in_line(self) -> None:
+    def wake_next_queue(self) -> None:
         if self.free_threads > 0:
-            for wakeup in list(self.line.values())[:1]:
+            for wakeup in list(self.waiting.values())[:1]:
                 wakeup.set()
 
 
@@ -77,15 +81,17 @@ class _Consumer(PostgresConsumer):  # type: ignore[misc]
     def claim(self, limit: int) -> None:
         broker = self.broker
         with broker.claiming:
-            broker.line[self.queue_name] = self.wakeup  # Before counting, so that no ack misses it.
-            if (free := broker.free_threads) > 0 and next(iter(broker.line)) == self.queue_name:
-                del broker.line[self.queue_name]
+            broker.waiting[self.queue_name] = (
+                self.wakeup
+            )  # Before counting, so that no ack misses it.
+            if (free := broker.free_threads) > 0 and next(iter(broker.waiting)) == self.queue_name:
+                del broker.waiting[self.queue_name]
                 rows = self._execute(
                     _QUERIES.CLAIM, self.queue_name, min(limit, free), broker.worker_id
                 )
                 self.buffer += [dramatiq.Message(**json.loads(payload)) for (payload,) in rows]
                 broker.taken.update(message.message_id for message in self.buffer)
-        broker.call_next_in_line()
+        broker.wake_next_queue()
 
     def requeue(self, messages: Iterable[dramatiq.MessageProxy]) -> None:
         if ids := [message.message_id for message in messages]:
@@ -98,30 +104,30 @@ class _Consumer(PostgresConsumer):  # type: ignore[misc]
             return list(cursor) if cursor.description else []
 
     def ack(self, message: dramatiq.MessageProxy) -> None:
-        """The claim's transaction removed its row. If there was none, the reaper rings again."""
+        """The claim's transaction removed its row. If there was none, the reaper enqueues anew."""
         self.in_processing.discard(message.message_id)
         self.broker.taken.discard(message.message_id)
-        self.broker.call_next_in_line()
+        self.broker.wake_next_queue()
 
     nack = ack
 
     def close(self) -> None:
         with self.broker.claiming:
-            self.broker.line.pop(self.queue_name, None)
+            self.broker.waiting.pop(self.queue_name, None)
             self.broker.taken.difference_update(message.message_id for message in self.buffer)
         super().close()
 
 
-class _Latch(Event):
+class _StickyEvent(Event):
     """The consumer clears its flag between claiming and waiting, which loses wake-ups."""
 
     def clear(self) -> None:
         pass
 
     def wait(self, timeout: float | None = None) -> bool:
-        rang = super().wait(timeout)
+        was_set = super().wait(timeout)
         super().clear()
-        return rang
+        return was_set
 
 
 class _Connections:

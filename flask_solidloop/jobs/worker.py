@@ -6,10 +6,9 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from threading import Thread
-from typing import Any, cast
+from typing import Any
 
 import dramatiq
-from dramatiq.worker import WorkerThread
 
 from flask_solidloop.engine.maintenance.heartbeat import Heartbeat
 from flask_solidloop.engine.runtime import Runtime
@@ -18,6 +17,7 @@ from flask_solidloop.engine.steps.executor import HAND_BACK_SECONDS, Executor
 from flask_solidloop.jobs.broker import Broker
 from flask_solidloop.jobs.messages import job_of
 from flask_solidloop.jobs.side_threads import SideThreads
+from flask_solidloop.jobs.thread_pool import ThreadPool
 from flask_solidloop.mcp.child_pool import children
 from flask_solidloop.store.queries.queue import Queue
 
@@ -43,19 +43,16 @@ class Worker:
             declare(partial(self._perform, kind))
         names = {queue.value for queue in queues}
         # By default, each idle thread would wake once a second.
-        self._dramatiq = dramatiq.Worker(
-            broker, queues=names, worker_threads=threads, worker_timeout=30_000
-        )
+        self._pool = ThreadPool(broker, queues=names, worker_threads=threads, worker_timeout=30_000)
 
     def start(self) -> None:
         self._side_threads.start()
-        self._dramatiq.start()
+        self._pool.start()
 
     def stop(self, hurry: Callable[[], bool] = lambda: False) -> None:
         """Takes nothing new, lets work finish for SHUTDOWN_SECONDS, and hands the rest back."""
         self._executor.is_stopping = True
-        for consumer in self._dramatiq.consumers.values():
-            consumer.stop()
+        self._pool.stop_consuming()
         self._broker.wake()
         _wait_for(lambda: hurry() or self._is_idle(), self._runtime.settings.shutdown_seconds)
 
@@ -71,7 +68,7 @@ class Worker:
         if handing_back:
             logger.info("Steps handed back to other workers: %s.", len(handing_back))
         self._side_threads.stop()
-        others = [*self._side_threads.threads, *self._dramatiq.consumers.values()]
+        others = [*self._side_threads.threads, *self._pool.consumer_threads]
         _wait_for(lambda: not any(thread.is_alive() for thread in others), 1)
         # On a thread, since closing waits for the database, which may be down.
         closing = Thread(target=self._close_broker, daemon=True)
@@ -80,7 +77,7 @@ class Worker:
         closing.join(1)
 
     def _close_broker(self) -> None:
-        self._dramatiq.stop(timeout=0)
+        self._pool.stop(timeout=0)
         self._broker.close()
         self._resources.close()
 
@@ -101,11 +98,9 @@ class Worker:
         return not self._broker.claiming.locked() and len(self._broker.taken) <= self._still_stuck()
 
     def _replace_thread(self, stuck: Thread) -> None:
-        """Python cannot kill a thread. It ends if it ever returns, and another takes its place."""
-        cast(WorkerThread, stuck).stop()
+        """Python cannot kill a thread. So one that is stuck in a step gets a replacement."""
         self._stuck = [*filter(Thread.is_alive, self._stuck), stuck]
-        self._dramatiq.workers.remove(cast(WorkerThread, stuck))
-        self._dramatiq._add_worker()
+        self._pool.replace_thread(stuck)
         self._broker.wake()
 
 

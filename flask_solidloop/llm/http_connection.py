@@ -1,7 +1,7 @@
 """A connection to a provider that one exchange has to itself, and that any thread can cut.
 
 One pool shared by hundreds of streaming threads closes sockets that are in use, and does not tell
-which socket a request waits on. So each line has a pool of its own, and idle lines are reused.
+which socket a request waits on. So each connection has a pool of its own, and idle ones are reused.
 They send through httpx's transport, not its client, which logs URLs and shares cookies.
 """
 
@@ -14,13 +14,13 @@ import ssl
 import threading
 import urllib.request
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import islice
-from typing import Any
 
 import httpx
 
+from flask_solidloop.llm.httpcore_hooks import Read, watch_sockets, wrapping_reads
 from flask_solidloop.llm.pacing import pace
 
 _MAX_IDLE = 64
@@ -38,7 +38,6 @@ class HttpConnection:
         self._transport = transport
         self._origin = origin
         self._socket: socket.socket | None = None
-        self._duplicate: socket.socket | None = None
         self._connected = self._is_cut = False
 
     @classmethod
@@ -53,7 +52,7 @@ class HttpConnection:
 
     def send(self, request: httpx.Request) -> httpx.Response:
         """Return once the response's headers are in."""
-        request.extensions["trace"] = self._trace
+        watch_sockets(request, self._on_socket)
         if self._origin is None:
             # Only a new connection shows us its socket before the response begins.
             request.headers["connection"] = "close"
@@ -67,31 +66,33 @@ class HttpConnection:
         return self._transport.handle_request(request)
 
     def cut(self) -> None:
-        """Wake whoever is blocked on this line. Closing a socket would not."""
+        """Wake whoever is blocked on this connection. Closing a socket would not."""
         self._is_cut = True
         if (connection := self._socket) is not None:
             # Not `SSLSocket.shutdown`, which takes the TLS state from under the blocked reader.
             with suppress(OSError):
                 socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
-    def pacing(
-        self, response: httpx.Response, has_begun: Callable[[], object]
-    ) -> AbstractContextManager[None]:
+    @contextmanager
+    def pacing(self, response: httpx.Response, has_begun: Callable[[], object]) -> Iterator[None]:
+        """Read this stream in batches while the process is short of CPU."""
         if self._origin is None:
-            return nullcontext()
-        return pace.keeping(response.extensions["network_stream"], has_begun)
+            yield
+            return
+        with pace.stream(has_begun) as paced, wrapping_reads(response, paced):
+            yield
 
     def drain(self, response: httpx.Response, chunks: Iterator[bytes]) -> None:
         """Read past a stream's last event, so that the connection can be used again."""
         if self._origin is None or response.is_closed:
             return
+
         # A gateway may hold the stream open, and httpx fixes its timeout at the first read.
-        stream = response.extensions["network_stream"]
-        read = stream.read
-        stream.read = lambda max_bytes, timeout=None: read(max_bytes, _LINGER_SECONDS)
-        with suppress(httpx.HTTPError):
+        def impatient(read: Read) -> Read:
+            return lambda max_bytes, timeout: read(max_bytes, _LINGER_SECONDS)
+
+        with wrapping_reads(response, impatient), suppress(httpx.HTTPError):
             list(islice(chunks, 4))
-        del stream.read
 
     def release(self) -> None:
         if self._origin is None:
@@ -104,24 +105,15 @@ class HttpConnection:
             if len(_idle) > _MAX_IDLE:
                 _idle.pop(0)._transport.close()
 
-    def _trace(self, event: str, info: dict[str, Any]) -> None:
-        if event.startswith("http11."):
-            return
-        step = event.partition(".")[2]
-        if step in ("connect_tcp.complete", "connect_unix_socket.complete", "start_tls.complete"):
-            self._socket, self._connected = info["return_value"].get_extra_info("socket"), True
-        if step == "start_tls.started" and self._socket is not None:
-            # The handshake runs on a new socket object, which we see only afterwards.
-            self._socket = self._duplicate = socket.socket(fileno=socket.dup(self._socket.fileno()))
-        elif step.startswith("start_tls.") and self._duplicate is not None:
-            self._duplicate.close()
+    def _on_socket(self, opened: socket.socket) -> None:
+        self._socket, self._connected = opened, True
         if self._is_cut:
             self.cut()
 
 
 @cache
 def _trust() -> ssl.SSLContext:
-    """Loading the certificates takes up to 80 ms, so all lines share them."""
+    """Loading the certificates takes up to 80 ms, so all connections share them."""
     return httpx.create_ssl_context()
 
 

@@ -28,11 +28,6 @@ def clock(monkeypatch):
     return clock
 
 
-class Stream:
-    def read(self, max_bytes, timeout=None):
-        return b"token"
-
-
 def crowded(streams):
     pace = pacing.Pace()
     pace.streams.update(range(streams))
@@ -56,16 +51,17 @@ def test_only_many_streams_in_a_busy_process_are_paced(clock):
 
 
 def test_neither_the_first_token_nor_a_full_buffer_waits(clock):
-    pace, stream, relay = crowded(500), Stream(), SimpleNamespace(has_begun=False)
+    pace, relay = crowded(500), SimpleNamespace(has_begun=False)
     pause_after(pace, clock, 10, load=1)
 
     def waited(max_bytes):
         before = clock.now
-        assert stream.read(max_bytes) == b"token"
+        assert read(max_bytes, None) == b"token"
         return clock.now - before
 
-    with pace.keeping(stream, lambda: relay.has_begun):
+    with pace.stream(lambda: relay.has_begun) as paced:
+        read = paced(lambda max_bytes, timeout: b"token")
         assert (waited(100), waited(100)) == (0, 0)
         relay.has_begun = True
         assert (waited(5), waited(100), waited(100)) == (1, 0, 1)
-    assert (waited(100), len(pace.streams)) == (0, 500)
+    assert len(pace.streams) == 500
