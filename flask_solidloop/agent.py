@@ -20,7 +20,7 @@ from flask_solidloop.middleware.tool_run import ToolRun
 from flask_solidloop.middleware.turn import Turn
 from flask_solidloop.store import subjects
 from flask_solidloop.store.models import Loop, McpSession, Message, ToolCall
-from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.rows import LoopRow
 from flask_solidloop.store.states import LoopStatus
 from flask_solidloop.store.verb_protocol import When, extension_state, verbs
 

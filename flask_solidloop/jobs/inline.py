@@ -1,9 +1,9 @@
 """Runs jobs on the calling thread, with no broker."""
 
-from flask_solidloop.engine.runtime.job import Job
 from flask_solidloop.engine.steps.executor import Executor
 from flask_solidloop.jobs.messages import job_of
 from flask_solidloop.store.queries import queue
+from flask_solidloop.store.queries.queue import Job
 
 
 def due_jobs(executor: Executor) -> list[Job]:

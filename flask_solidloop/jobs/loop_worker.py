@@ -7,7 +7,6 @@ from uuid import UUID
 
 from flask_solidloop.engine.maintenance.heartbeat import Heartbeat
 from flask_solidloop.engine.runtime import Runtime
-from flask_solidloop.engine.runtime.job import Job, JobKind
 from flask_solidloop.engine.steps.executor import HAND_BACK_SECONDS, Executor
 from flask_solidloop.jobs.side_threads import SideThreads
 from flask_solidloop.store.queries import queue
@@ -68,13 +67,11 @@ class LoopWorker:
         }
         with self._runtime.engine.connect() as connection:
             due = queue.due_in_family(connection, self._loop_id)
-        for job_id, kind, loop_id, row_id in due:
-            if job_id not in self._threads and len(self._threads) < THREADS:
-                job = Job(job_id, JobKind[kind], loop_id, row_id)
-                self._threads[job_id] = Thread(
-                    target=self._executor.perform, args=[job], daemon=True
-                )
-                self._threads[job_id].start()
+        for job in due:
+            if job.id not in self._threads and len(self._threads) < THREADS:
+                thread = Thread(target=self._executor.perform, args=[job], daemon=True)
+                self._threads[job.id] = thread
+                thread.start()
         return bool(self._threads)
 
 

@@ -7,9 +7,9 @@ from uuid import UUID
 
 import dramatiq
 
-from flask_solidloop.engine.runtime.job import Job, JobKind
 from flask_solidloop.store.queries import queue
 from flask_solidloop.store.queries.batch import Batch
+from flask_solidloop.store.queries.queue import Job, JobKind
 
 
 def enqueue(batch: Batch, job: Job, at: datetime) -> None:
@@ -22,7 +22,7 @@ def enqueue(batch: Batch, job: Job, at: datetime) -> None:
         message_id=str(job.id),
     )
     # Not `message.encode()`: Dramatiq's encoder is global, and the host may have replaced it.
-    queue.enqueue(batch, job.id, job.kind.queue, json.dumps(message.asdict()), job.row_id, at)
+    queue.enqueue(batch, job, json.dumps(message.asdict()), at)
 
 
 def job_of(actor_name: str, *args: Any) -> Job:

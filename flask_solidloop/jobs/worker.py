@@ -12,14 +12,13 @@ import dramatiq
 
 from flask_solidloop.engine.maintenance.heartbeat import Heartbeat
 from flask_solidloop.engine.runtime import Runtime
-from flask_solidloop.engine.runtime.job import JobKind
 from flask_solidloop.engine.steps.executor import HAND_BACK_SECONDS, Executor
 from flask_solidloop.jobs.broker import Broker
 from flask_solidloop.jobs.messages import job_of
 from flask_solidloop.jobs.side_threads import SideThreads
 from flask_solidloop.jobs.thread_pool import ThreadPool
 from flask_solidloop.mcp.child_pool import children
-from flask_solidloop.store.queries.queue import Queue
+from flask_solidloop.store.queries.queue import JobKind, Queue
 
 logger = logging.getLogger("flask_solidloop")
 

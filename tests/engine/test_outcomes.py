@@ -22,7 +22,7 @@ from flask_solidloop.engine.steps.tool import decide as tool
 from flask_solidloop.engine.steps.turn import decide as turn
 from flask_solidloop.engine.steps.turn import windows
 from flask_solidloop.engine.steps.turn.outcome import Failed, Replied, Retry, Summarised
-from flask_solidloop.mcp.servers import Policy
+from flask_solidloop.mcp.tool import Policy
 from flask_solidloop.testing import call
 
 MAIN, FALLBACK = Provider("main"), Provider("fallback")

@@ -57,7 +57,8 @@ def offers(session_id: int) -> str:
     session = found(McpSession, session_id)
 
     def ask() -> Json:
-        prompts, resources = verbs().list_offers(session, visitor())
+        with verbs().mcp(session, visitor()).client() as client:
+            prompts, resources = client.list_prompts(), client.list_resources()
         return {"prompts": [(p, _prompt_fields(p)) for p in prompts], "resources": resources}
 
     return _answer(ask, "offers.html", session_id=session_id)

@@ -14,7 +14,6 @@ from flask_solidloop.engine.api import inputs, waiting
 from flask_solidloop.engine.api.mcp_requests import McpRequests
 from flask_solidloop.engine.runtime import Runtime, tracing
 from flask_solidloop.engine.runtime.agent_settings import setting
-from flask_solidloop.engine.runtime.job import NO_ROW, Job, JobKind
 from flask_solidloop.engine.state import controls, decisions, starts, transitions
 from flask_solidloop.engine.state.change import Change
 from flask_solidloop.engine.state.commit import change_in_host_transaction
@@ -30,8 +29,8 @@ from flask_solidloop.store.models import Loop, McpSession, Message, ToolCall
 from flask_solidloop.store.models.base import id_of
 from flask_solidloop.store.models.state_column import State
 from flask_solidloop.store.queries import messages, sessions
-from flask_solidloop.store.queries.calls import CallRow
-from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.queue import NO_ROW, Job, JobKind
+from flask_solidloop.store.queries.rows import CallRow, LoopRow
 from flask_solidloop.store.states import CallStatus, MessageStatus
 from flask_solidloop.store.verb_protocol import Json, When
 from flask_solidloop.update import Update
@@ -53,17 +52,12 @@ class EngineVerbs:
     ) -> Loop:
         starts.require_registered(self._runtime, agent)
         content, at = inputs.content(content), inputs.when(at)
-        about = (None, None) if subject is None else subjects.identify(subject)
-        columns = {
-            "agent": agent.name,
-            "subject_type": about[0],
-            "subject_id": about[1],
-            "title": inputs.title(title),
-            "state": inputs.json_object({} if state is None else state, "state="),
-            "key": inputs.key(key),
-        }
+        subject_type, subject_id = (None, None) if subject is None else subjects.identify(subject)
+        columns = {"agent": agent.name, "subject_type": subject_type, "subject_id": subject_id}
+        values = inputs.json_object({} if state is None else state, "state=")
+        given = {"title": inputs.title(title), "state": values, "key": inputs.key(key)}
         with change_in_host_transaction(self._runtime) as change:
-            loop_id = starts.start(change, content, at, **columns)
+            loop_id = starts.start(change, content, at, **columns, **given)
         return change.session.get_one(Loop, loop_id)
 
     def send(self, loop: Loop, content: Content, key: str | None, at: When) -> Message:
@@ -85,22 +79,13 @@ class EngineVerbs:
         status = messages.status(self._db.session.connection(), id_of(message))
         return status in (MessageStatus.PENDING, MessageStatus.CANCELLED)
 
-    def pause(self, loop: Loop) -> None:
-        self._control(loop, controls.pause)
+    def control(self, loop: Loop, name: str) -> None:
+        self._control(loop, getattr(controls, name))
 
     def resume(self, loop: Loop, budget: Budget | None) -> None:
         if not isinstance(budget, Budget | None):
             raise TypeError("budget= takes a Budget, such as Budget(tokens=100_000).")
         self._control(loop, partial(controls.resume, budget=budget))
-
-    def stop(self, loop: Loop) -> None:
-        self._control(loop, controls.stop)
-
-    def freeze(self, loop: Loop) -> None:
-        self._control(loop, controls.freeze)
-
-    def unfreeze(self, loop: Loop) -> None:
-        self._control(loop, controls.unfreeze)
 
     def fork(self, loop: Loop, message: Message) -> Loop:
         with change_in_host_transaction(self._runtime) as change:
@@ -112,9 +97,6 @@ class EngineVerbs:
         self._control(loop, partial(controls.update_state, values=values))
         if held_controls_for(loop) is not None:
             set_committed_value(loop, "state", State(loop.state | values))
-
-    def delete(self, loop: Loop) -> None:
-        self._control(loop, controls.delete)
 
     def approve(self, call: ToolCall, by: object, arguments: Json | None) -> None:
         edit = filled = None if arguments is None else inputs.arguments(arguments)
@@ -151,28 +133,8 @@ class EngineVerbs:
     def stream(self, loop: Loop, include: tuple[str, ...]) -> Iterator[Update]:
         return waiting.stream(self._runtime, loop, include)
 
-    def call_tool(self, session: McpSession, name: str, arguments: Json, by: object) -> Json:
-        return self._requests(session, by).call_tool(name, arguments)
-
-    def get_prompt(self, session: McpSession, name: str, arguments: Json, by: object) -> Json:
-        with self._requests(session, by).client() as client:
-            return client.get_prompt(name, arguments)
-
-    def read_resource(self, session: McpSession, uri: str, by: object) -> Json:
-        with self._requests(session, by).client() as client:
-            return client.read_resource(uri)
-
-    def list_offers(self, session: McpSession, by: object) -> tuple[list[Json], list[Json]]:
-        with self._requests(session, by).client() as client:
-            return client.list_prompts(), client.list_resources()
-
-    def refresh_tools(self, session: McpSession) -> None:
-        self._requests(session, None).refresh_tools()
-
-    def _requests(self, session: McpSession, by: object) -> McpRequests:
-        def on_change() -> None:
-            self._control(session.loop, transitions.mark_sessions_changed)
-
+    def mcp(self, session: McpSession, by: object) -> McpRequests:
+        on_change = partial(self._control, session.loop, transitions.mark_sessions_changed)
         return McpRequests(self._runtime, session, inputs.person(by), on_change)
 
     def _control(self, loop: Loop, control: Callable[[Change, LoopRow], None]) -> None:

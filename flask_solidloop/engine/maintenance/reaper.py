@@ -5,32 +5,18 @@ from uuid import UUID
 
 from flask_solidloop.engine.maintenance.heartbeat import Heartbeat
 from flask_solidloop.engine.runtime import Runtime
-from flask_solidloop.engine.runtime.job import JobKind
 from flask_solidloop.engine.runtime.logs import about_loop, logger
 from flask_solidloop.engine.state import call_transitions, hooks, transitions
 from flask_solidloop.engine.state.change import Change
 from flask_solidloop.engine.state.commit import commit_change, never_retry
 from flask_solidloop.mcp.results import error_result
 from flask_solidloop.store.queries import leases, live, orphans
-from flask_solidloop.store.queries.callbacks import CallbackRow
-from flask_solidloop.store.queries.calls import CallRow
-from flask_solidloop.store.queries.loops import LoopRow
-from flask_solidloop.store.queries.orphans import Kind, Orphan
+from flask_solidloop.store.queries.orphans import Orphan, Problem
+from flask_solidloop.store.queries.rows import CallbackRow, CallRow, LoopRow, WorkRow
 from flask_solidloop.store.states import Reason
 from flask_solidloop.store.transactions import is_conflict, is_transient
 
 WORKER_LOST = "Its worker stopped renewing the lease."
-
-_EXPIRED_CLAIMS = {
-    Kind.EXPIRED_TURN: JobKind.TURN,
-    Kind.EXPIRED_TOOL: JobKind.TOOL_CALL,
-    Kind.EXPIRED_HOOK: JobKind.HOOK,
-}
-_LOST_JOBS = {
-    Kind.LOST_TURN_JOB: JobKind.TURN,
-    Kind.LOST_TOOL_JOB: JobKind.TOOL_CALL,
-    Kind.LOST_HOOK_JOB: JobKind.HOOK,
-}
 
 
 def reap(runtime: Runtime, worker_id: UUID | None = None) -> list[Orphan]:
@@ -71,27 +57,27 @@ def _lock_and_repair(runtime: Runtime, orphan: Orphan, limits: tuple[float, floa
         except Exception as error:
             if is_transient(error) and not is_conflict(error):
                 raise
-            logger.exception("Could not repair %s", orphan.kind)  # The others are still repaired.
+            logger.exception("Could not repair %s", orphan.description)
             return False
         if was_repaired:
-            logger.warning("Repaired %s", orphan.kind)
+            logger.warning("Repaired %s", orphan.description)
     return was_repaired
 
 
 def _repair(change: Change, loop: LoopRow, orphan: Orphan) -> None:
-    if kind := _EXPIRED_CLAIMS.get(orphan.kind):
-        match change.row(kind, loop, orphan.row_id):
-            case LoopRow():
-                _reclaim_turn(change, loop)
-            case CallRow() as call:
-                _reclaim_call(change, loop, call)
-            case CallbackRow() as callback:
-                hooks.retry_later(change, callback, WORKER_LOST)
-    elif (kind := _LOST_JOBS.get(orphan.kind)) and (row := change.row(kind, loop, orphan.row_id)):
-        change.schedule(row, None)
-        change.schedule(row, change.now)
-    elif orphan.kind is Kind.LEFTOVER_DRAFT:
-        transitions.fail_draft(change, orphan.row_id, "No turn was writing it any more.")
+    row = orphan.job_kind and change.row(orphan.job_kind, loop, orphan.row_id)
+    match orphan.problem, row:
+        case Problem.EXPIRED_CLAIM, LoopRow():
+            _reclaim_turn(change, loop)
+        case Problem.EXPIRED_CLAIM, CallRow() as call:
+            _reclaim_call(change, loop, call)
+        case Problem.EXPIRED_CLAIM, CallbackRow() as callback:
+            hooks.retry_later(change, callback, WORKER_LOST)
+        case Problem.LOST_JOB, WorkRow() as waiting:
+            change.schedule(waiting, None)
+            change.schedule(waiting, change.now)
+        case Problem.LEFTOVER_DRAFT, _:
+            transitions.fail_draft(change, orphan.row_id, "No turn was writing it any more.")
     # This advances each of them, which is all that the other kinds need.
     for each in change.lineage(loop):  # A dead step may have committed a message to any.
         transitions.refresh_message_due_at(change, each)

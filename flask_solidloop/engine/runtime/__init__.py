@@ -16,7 +16,6 @@ from sqlalchemy.orm import Session
 from flask_solidloop.agent import AnyAgent, agent_for
 from flask_solidloop.config import Settings
 from flask_solidloop.engine.runtime.history_cache import HistoryCache
-from flask_solidloop.engine.runtime.job import Job
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.middleware.stack import Stack
 from flask_solidloop.middleware.tool_run import ToolRun
@@ -26,7 +25,8 @@ from flask_solidloop.store.migrations import check_schema
 from flask_solidloop.store.models import Loop
 from flask_solidloop.store.queries import roles
 from flask_solidloop.store.queries.batch import Batch
-from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.queue import Job
+from flask_solidloop.store.queries.rows import LoopRow
 from flask_solidloop.store.verb_protocol import Verbs, extension_state
 
 

@@ -14,7 +14,7 @@ from flask_solidloop.store.queries import events, history, loops, sessions
 from flask_solidloop.store.queries.batch import resolved
 from flask_solidloop.store.queries.events import StoredRequest
 from flask_solidloop.store.queries.history import Entry
-from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.rows import LoopRow
 from flask_solidloop.store.queries.sessions import SessionRow
 
 MAX_BYTES = 128 * 2**20

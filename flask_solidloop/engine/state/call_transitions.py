@@ -18,8 +18,7 @@ from flask_solidloop.llm.chat import Call
 from flask_solidloop.mcp.results import result_content
 from flask_solidloop.middleware.stack import has_host_layers
 from flask_solidloop.store.queries import calls, messages, sessions
-from flask_solidloop.store.queries.calls import CallRow
-from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.rows import CallRow, LoopRow
 from flask_solidloop.store.queries.sessions import SessionRow
 from flask_solidloop.store.states import CallStatus, Role
 

@@ -13,25 +13,15 @@ import sqlalchemy as sa
 
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.runtime.history_cache import LoopHistory
-from flask_solidloop.engine.runtime.job import Job, JobKind
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.store.queries import callbacks, calls, loops, queue
 from flask_solidloop.store.queries.batch import Batch
-from flask_solidloop.store.queries.callbacks import CallbackRow
-from flask_solidloop.store.queries.calls import CallRow
-from flask_solidloop.store.queries.loops import LoopRow
-from flask_solidloop.store.queries.queue import Queue
-from flask_solidloop.store.queries.rows import WorkRow
+from flask_solidloop.store.queries.queue import Job, JobKind, Queue
+from flask_solidloop.store.queries.rows import CallbackRow, CallRow, LoopRow, WorkRow
 from flask_solidloop.store.states import LoopStatus
 
 Control: TypeAlias = Callable[["Change"], object]
 """A call of the host's, such as `loop.stop()`, that waits to be applied."""
-
-JOB_KINDS: dict[type[WorkRow], JobKind] = {
-    LoopRow: JobKind.TURN,
-    CallRow: JobKind.TOOL_CALL,
-    CallbackRow: JobKind.HOOK,
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,7 +111,7 @@ class Change:
             return loop
         read = calls.read if kind is JobKind.TOOL_CALL else callbacks.read
         for known in self._rows[loop.id]:
-            if known.id == row_id and JOB_KINDS[type(known)] is kind:
+            if known.id == row_id and known.job_kind is kind:
                 return known
         if row := read(self._connection, row_id):
             self.add(row)
@@ -201,5 +191,5 @@ class Change:
             if replaced := row.stored["job_id"]:
                 queue.remove(self.writes, replaced)
             if row.job_id and row.due_at:
-                job = Job(row.job_id, JOB_KINDS[type(row)], loop_id, row.id)
+                job = Job(row.job_id, row.job_kind, loop_id, row.id)
                 self.runtime.enqueue(self.writes, job, row.due_at)

@@ -12,8 +12,7 @@ from flask_solidloop.engine.state.next_step import advance
 from flask_solidloop.errors import InvalidTransition, SolidLoopError
 from flask_solidloop.store import host_session
 from flask_solidloop.store.queries import live
-from flask_solidloop.store.queries.calls import CallRow
-from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.rows import CallRow, LoopRow
 from flask_solidloop.store.states import Reason
 from flask_solidloop.store.transactions import is_transient, sleep_before_retry
 

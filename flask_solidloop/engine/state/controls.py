@@ -10,7 +10,7 @@ from flask_solidloop.errors import InvalidTransition
 from flask_solidloop.limits import Budget
 from flask_solidloop.store.models import Loop
 from flask_solidloop.store.queries import live, loops, messages
-from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.rows import LoopRow
 from flask_solidloop.store.states import CallStatus, LoopStatus, Reason
 from flask_solidloop.store.transactions import deleting
 

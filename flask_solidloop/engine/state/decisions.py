@@ -6,7 +6,7 @@ from flask_solidloop.engine.state import call_transitions
 from flask_solidloop.engine.state.change import Change
 from flask_solidloop.errors import InvalidTransition
 from flask_solidloop.llm.arguments import as_text, parse_arguments
-from flask_solidloop.store.queries.calls import CallRow
+from flask_solidloop.store.queries.rows import CallRow
 from flask_solidloop.store.states import CallStatus
 
 Json = dict[str, Any]

@@ -14,7 +14,7 @@ from flask_solidloop.engine.state.change import Change, Control
 from flask_solidloop.engine.state.transitions import refresh_message_due_at
 from flask_solidloop.store.models.loop import Loop, root_id_of
 from flask_solidloop.store.queries import messages
-from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.rows import LoopRow
 
 _held: ContextVar[Mapping[int, list[Control]]] = ContextVar("held", default=MappingProxyType({}))
 

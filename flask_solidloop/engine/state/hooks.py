@@ -13,9 +13,7 @@ from flask_solidloop.store.host_session import commits_refused, expire_ours
 from flask_solidloop.store.models import Message
 from flask_solidloop.store.queries import roles
 from flask_solidloop.store.queries.batch import resolved
-from flask_solidloop.store.queries.callbacks import CallbackRow
-from flask_solidloop.store.queries.calls import CallRow
-from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.rows import CallbackRow, CallRow, LoopRow
 from flask_solidloop.store.states import LoopStatus, Reason
 from flask_solidloop.store.transactions import is_conflict
 

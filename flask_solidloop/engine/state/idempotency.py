@@ -10,8 +10,7 @@ from flask_solidloop.llm.arguments import parse_arguments
 from flask_solidloop.mcp.defaults import with_schema_defaults
 from flask_solidloop.mcp.offers import OfferedTool
 from flask_solidloop.store.queries import calls
-from flask_solidloop.store.queries.calls import CallRow
-from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.rows import CallRow, LoopRow
 
 _NUMERAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?", re.ASCII)
 

@@ -14,9 +14,8 @@ from flask_solidloop.engine.state.transitions import (
 )
 from flask_solidloop.mcp.results import error_result, tool_result
 from flask_solidloop.store.queries import messages
-from flask_solidloop.store.queries.calls import CallRow
-from flask_solidloop.store.queries.loops import LoopRow
 from flask_solidloop.store.queries.queue import Queue
+from flask_solidloop.store.queries.rows import CallRow, LoopRow
 from flask_solidloop.store.states import CallStatus, LoopStatus, WaitingFor
 
 _WRITES_KEPT = "Its changes to the app's database were kept."

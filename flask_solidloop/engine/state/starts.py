@@ -10,7 +10,7 @@ from flask_solidloop.engine.state.change import Change
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.store.models import Loop, Message
 from flask_solidloop.store.queries import forks, loops, messages
-from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.rows import LoopRow
 from flask_solidloop.store.states import LoopStatus, Reason, Role
 from flask_solidloop.store.verb_protocol import When
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 from flask_solidloop.content import Content, storable
 from flask_solidloop.engine.state.change import Change
 from flask_solidloop.store.queries import live, messages
-from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.rows import LoopRow
 from flask_solidloop.store.states import LoopStatus, MessageStatus, Reason, Role, WaitingFor
 
 LONGEST_ERROR = 20_000

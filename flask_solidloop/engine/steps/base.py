@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from flask_solidloop.agent import AnyAgent
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.runtime.logs import logger
-from flask_solidloop.engine.state.change import JOB_KINDS, Change, Claim, Control
+from flask_solidloop.engine.state.change import Change, Claim, Control
 from flask_solidloop.engine.state.commit import commit_change, never_retry
 from flask_solidloop.engine.state.held_controls import SentMessage, holding_controls
 from flask_solidloop.engine.steps.commit_semaphore import CommitSemaphore
@@ -21,9 +21,8 @@ from flask_solidloop.engine.streaming.publisher import Publisher
 from flask_solidloop.errors import SolidLoopError
 from flask_solidloop.mcp.methods import FAILURES
 from flask_solidloop.store import host_session
-from flask_solidloop.store.queries.loops import LoopRow
 from flask_solidloop.store.queries.queue import Queue
-from flask_solidloop.store.queries.rows import WorkRow
+from flask_solidloop.store.queries.rows import LoopRow, WorkRow
 from flask_solidloop.store.states import LoopStatus
 from flask_solidloop.store.transactions import is_transient, terminate
 
@@ -115,7 +114,7 @@ class Step(ABC, Generic[Row, Outcome]):
 
     def fence(self, change: Change, loop: LoopRow | None) -> tuple[LoopRow, Row]:
         """Return the locked loop and the step's row, or raise `ClaimLost`."""
-        row = loop and change.row(JOB_KINDS[type(self.row)], loop, self.row.id)
+        row = loop and change.row(self.row.job_kind, loop, self.row.id)
         if not loop or not row or row.claim != self.claim.token:
             raise ClaimLost
         return loop, cast(Row, row)

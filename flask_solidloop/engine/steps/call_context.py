@@ -12,7 +12,7 @@ from flask_solidloop.limits import check_amount, in_seconds
 from flask_solidloop.mcp.context import CallContext, dispatch_state
 from flask_solidloop.mcp.server_errors import McpFault
 from flask_solidloop.store.models import Loop, ToolCall
-from flask_solidloop.store.queries.calls import CallRow
+from flask_solidloop.store.queries.rows import CallRow
 from flask_solidloop.store.transactions import is_transient
 
 

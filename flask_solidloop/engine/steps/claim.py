@@ -3,16 +3,13 @@
 from collections.abc import Callable
 
 from flask_solidloop.engine.runtime import Runtime, failures
-from flask_solidloop.engine.runtime.job import NO_ROW, Job
 from flask_solidloop.engine.runtime.logs import logger
 from flask_solidloop.engine.state import hooks, transitions
 from flask_solidloop.engine.state.change import Change, Claim
 from flask_solidloop.engine.state.commit import commit_change
 from flask_solidloop.store.queries import queue
-from flask_solidloop.store.queries.callbacks import CallbackRow
-from flask_solidloop.store.queries.loops import LoopRow
-from flask_solidloop.store.queries.queue import Queue
-from flask_solidloop.store.queries.rows import WorkRow
+from flask_solidloop.store.queries.queue import NO_ROW, Job, Queue
+from flask_solidloop.store.queries.rows import CallbackRow, LoopRow, WorkRow
 from flask_solidloop.store.states import Reason
 from flask_solidloop.store.transactions import is_transient
 

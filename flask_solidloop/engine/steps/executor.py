@@ -8,7 +8,6 @@ from typing import Any
 from sqlalchemy.pool import QueuePool
 
 from flask_solidloop.engine.runtime import Runtime
-from flask_solidloop.engine.runtime.job import Job
 from flask_solidloop.engine.runtime.logs import about_loop
 from flask_solidloop.engine.state.change import Claim
 from flask_solidloop.engine.steps.base import Step
@@ -19,21 +18,17 @@ from flask_solidloop.engine.steps.spans import traced
 from flask_solidloop.engine.steps.tool.step import ToolStep
 from flask_solidloop.engine.steps.turn.step import TurnStep
 from flask_solidloop.engine.streaming.publisher import Publisher
-from flask_solidloop.store.queries.callbacks import CallbackRow
-from flask_solidloop.store.queries.calls import CallRow
-from flask_solidloop.store.queries.loops import LoopRow
-from flask_solidloop.store.queries.queue import Queue
-from flask_solidloop.store.queries.rows import WorkRow
+from flask_solidloop.store.queries.queue import Job, JobKind, Queue
 
 TIME_SLICE_SECONDS = 3.0
 """How long a thread keeps to one loop while other jobs wait for a thread."""
 HAND_BACK_SECONDS = 4
 """With the default SHUTDOWN_SECONDS, that is within the 30 s that most platforms allow."""
 
-_STEPS: dict[type[WorkRow], type[Step[Any, Any]]] = {
-    LoopRow: TurnStep,
-    CallRow: ToolStep,
-    CallbackRow: HookStep,
+_STEPS: dict[JobKind, type[Step[Any, Any]]] = {
+    JobKind.TURN: TurnStep,
+    JobKind.TOOL_CALL: ToolStep,
+    JobKind.HOOK: HookStep,
 }
 
 
@@ -73,7 +68,7 @@ class Executor:
     def step_for(self, claim: Claim | None) -> Step[Any, Any] | None:
         if claim is None:
             return None
-        return _STEPS[type(claim.row)](self.runtime, claim, self.publisher, self._semaphore)
+        return _STEPS[claim.row.job_kind](self.runtime, claim, self.publisher, self._semaphore)
 
     def hand_back(self) -> dict[Thread, Thread]:
         """Return the running steps to the queue. Maps each one's thread to one that does that."""

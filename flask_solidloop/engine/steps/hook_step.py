@@ -11,7 +11,7 @@ from flask_solidloop.engine.steps.base import Step
 from flask_solidloop.store.host_session import has_written
 from flask_solidloop.store.models import ToolCall
 from flask_solidloop.store.queries import callbacks, loops
-from flask_solidloop.store.queries.callbacks import CallbackRow
+from flask_solidloop.store.queries.rows import CallbackRow
 
 
 @dataclass(frozen=True, slots=True)

@@ -184,7 +184,7 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
 
     def pause(self) -> None:
         """Cuts a model turn off. Running tools finish and are recorded; nothing new starts."""
-        verbs().pause(self)
+        verbs().control(self, "pause")
 
     def resume(self, *, budget: Budget | None = None) -> None:
         """Continues a paused or failed loop. `budget` sets the parts that it names."""
@@ -192,14 +192,14 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
 
     def stop(self) -> None:
         """Abandons the work in flight, that of children too, and withdraws pending messages."""
-        verbs().stop(self)
+        verbs().control(self, "stop")
 
     def freeze(self) -> None:
         """From now on it takes no work or messages, and is never pruned."""
-        verbs().freeze(self)
+        verbs().control(self, "freeze")
 
     def unfreeze(self) -> None:
-        verbs().unfreeze(self)
+        verbs().control(self, "unfreeze")
 
     def fork(self, message: Message) -> Loop[Output]:
         """A new, paused loop with the history up to this message. No past tool runs again."""
@@ -211,7 +211,7 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
 
     def delete(self) -> None:
         """Stops the loop and removes it, with its children and all that they stored."""
-        verbs().delete(self)
+        verbs().control(self, "delete")
 
     def wait(self, timeout: float | None = None) -> Self:
         """Returns once the loop has ended, has paused or needs a person."""

@@ -39,17 +39,19 @@ class McpSession(Base):
 
     def call_tool(self, name: str, arguments: Json | None = None, *, by: object = None) -> Json:
         """Calls a tool as the loop's principal. The model does not see it; no approval is asked."""
-        return verbs().call_tool(self, name, arguments or {}, by)
+        return verbs().mcp(self, by).call_tool(name, arguments or {})
 
     def get_prompt(self, name: str, arguments: Json | None = None, *, by: object = None) -> Json:
-        return verbs().get_prompt(self, name, arguments or {}, by)
+        with verbs().mcp(self, by).client() as client:
+            return client.get_prompt(name, arguments or {})
 
     def read_resource(self, uri: str, *, by: object = None) -> Json:
-        return verbs().read_resource(self, uri, by)
+        with verbs().mcp(self, by).client() as client:
+            return client.read_resource(uri)
 
     def refresh_tools(self) -> None:
         """Lists the server's tools again. The model sees them from its next turn."""
-        verbs().refresh_tools(self)
+        verbs().mcp(self, None).refresh_tools()
 
 
 class McpTool(Base):

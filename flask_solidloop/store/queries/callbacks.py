@@ -1,26 +1,13 @@
 """Reads and deletes the pending runs of hooks that follow a commit. Lock their loop first."""
 
-from dataclasses import dataclass
-
 import sqlalchemy as sa
 
 from flask_solidloop.store.models import Callback
 from flask_solidloop.store.models.base import table_of
 from flask_solidloop.store.queries.compiled import Compiled
-from flask_solidloop.store.queries.rows import WorkRow
+from flask_solidloop.store.queries.rows import CallbackRow
 
 table = table_of(Callback)
-
-
-@dataclass(eq=False)
-class CallbackRow(WorkRow):
-    table = table
-
-    loop_id: int
-    hook: str
-    tool_call_id: int | None
-    attempts: int
-    error: str | None
 
 
 _READ = Compiled(sa.select(*CallbackRow.columns()).where(table.c.id == sa.bindparam("id")))

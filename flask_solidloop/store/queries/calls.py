@@ -1,79 +1,19 @@
 """Creates and reads tool calls. Their loop's lock guards them."""
 
-from copy import deepcopy
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 from uuid import UUID, uuid4
 
 import sqlalchemy as sa
 
-from flask_solidloop.llm.arguments import parse_arguments
 from flask_solidloop.llm.chat import Call
 from flask_solidloop.store.models import ToolCall
 from flask_solidloop.store.models.base import table_of
 from flask_solidloop.store.queries import loops
 from flask_solidloop.store.queries.compiled import Compiled
-from flask_solidloop.store.queries.rows import WorkRow
+from flask_solidloop.store.queries.rows import CallRow
 from flask_solidloop.store.states import CallStatus
 
 table = table_of(ToolCall)
-
-
-@dataclass(eq=False)
-class CallRow(WorkRow):
-    table = table
-
-    loop_id: int
-    message_id: int
-    position: int
-    call_id: str
-    name: str
-    raw_arguments: str
-    edited_arguments: dict[str, Any] | None
-    filled_arguments: str | None
-    """The JSON that is or was up for approval: the edit or the model's, with defaults filled in."""
-    idempotency_key: UUID
-    sequential: bool
-    """It waits until the calls before it have their results."""
-    exclusive: bool
-    """It may write to the app's database, so it runs beside no other such call of its turn."""
-
-    status: CallStatus
-    attempts: int
-    duration: float | None
-    error: str | None
-    started_at: datetime | None
-    finished_at: datetime | None
-
-    approved: bool
-    decided_by: str | None
-    decided_at: datetime | None
-    child_id: int | None
-    expires_at: datetime | None
-    """When a deferred call times out."""
-    asks_person: bool | None
-    """Whether a person hears of that timeout, and not the model. `None`: if it was approved."""
-    settlement: dict[str, Any] | None
-    """The MCP result that closes the call, once it has passed the tool middleware."""
-    outside_result: dict[str, Any] | None
-    """One from `complete` or `fail` that came while the tool ran, or too late."""
-
-    in_doubt: bool
-    """Its effect is unknown. If it is open, the next claim applies the tool's `if_interrupted`.
-    If it is closed, the model's repeat of it gets its idempotency key."""
-    lost_writes: bool
-    """What its last attempt wrote was rolled back, so no `outside_result` may complete it."""
-    failures: int
-    reclaims: int
-    not_before: datetime | None
-
-    @property
-    def arguments(self) -> dict[str, Any] | None:
-        """A new copy of what the tool runs with. `None` unless that is one whole JSON object."""
-        if self.filled_arguments is None and self.edited_arguments is not None:
-            return deepcopy(self.edited_arguments)
-        return parse_arguments(self.filled_arguments or self.raw_arguments)
 
 
 _ROWS = sa.select(*CallRow.columns())

@@ -1,9 +1,7 @@
 """Creates, locks and removes loops."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from datetime import datetime
-from decimal import Decimal
 from typing import Any
 
 import psycopg
@@ -14,95 +12,10 @@ from flask_solidloop.store.models import Loop
 from flask_solidloop.store.models.base import JSONB, NOW, table_of
 from flask_solidloop.store.queries.batch import Batch
 from flask_solidloop.store.queries.compiled import Compiled
-from flask_solidloop.store.queries.rows import WorkRow
-from flask_solidloop.store.states import LoopStatus, Reason, WaitingFor
+from flask_solidloop.store.queries.rows import LoopRow
+from flask_solidloop.store.states import LoopStatus
 
 table = table_of(Loop)
-
-
-@dataclass(eq=False)
-class LoopRow(WorkRow):
-    """The columns of a loop that the engine works with. Its claim is that of a model turn."""
-
-    table = table
-
-    agent: str
-    subject_type: str | None
-    subject_id: str | None
-    subject_gone: bool
-    """Its subject was deleted. A row that has the same key now is another one."""
-    ancestors: list[int]
-    """The root first, the parent last."""
-    trace_parent: str | None
-    revision: int
-    """Grows with every change to the loop, its messages or its calls."""
-    updated_at: datetime
-
-    status: LoopStatus
-    waiting_for: WaitingFor | None
-    reason: Reason | None
-    error: str | None
-    frozen: bool
-    finished_at: datetime | None
-
-    # What decides the next step. It is kept here so that the lock alone reads all of it.
-    needs_turn: bool
-    """The history ends in something that the model has not answered."""
-    open_calls: int
-    message_due_at: datetime | None
-    """When the first pending message may be delivered."""
-    not_before: datetime | None
-    """The end of a back-off."""
-    unknown_since: datetime | None
-    """When a worker first found that it does not know the agent."""
-
-    has_unknown_outcomes: bool
-    """Of a root: its family may have closed calls that are `in_doubt`."""
-
-    next_position: int
-    draft_id: int | None
-    """The hidden message that the claimed turn is writing."""
-    answer_id: int | None
-    checkpoint_id: int | None
-    history_from: int
-    """The first position that the checkpoint does not stand for."""
-    initialized_at: datetime | None
-    """When the system prompt, the sessions or the tools last changed. `None`: read them again."""
-    last_request_id: int | None
-    """The event that the next request is logged as a difference from."""
-    quirks: list[str]
-    """What refusals have shown about this loop's providers: see `llm/quirks.py`."""
-
-    recent_steps: int
-    """Since the last user message or resume."""
-    failures: int
-    """Transient faults of the turn at hand."""
-    reclaims: int
-    """How often the turn at hand was lost with its worker or its commit."""
-    invalid_answers: int
-    """Answers in a row that did not fit the output type."""
-
-    steps: int
-    model_seconds: float
-    tool_seconds: float
-    tokens_prompt: int
-    tokens_completion: int
-    tokens_cached: int
-    tokens_cache_write: int
-    cost: Decimal | None
-    unpriced: bool
-    """Some turn had no known cost, so the sum has none."""
-
-    # What a budget is held against: this loop and its descendants.
-    spent_tokens: int
-    spent_cost: Decimal
-    spent_seconds: float
-    budget: dict[str, Any] | None
-    """The parts that `resume` has set, in place of the agent's."""
-
-    @property
-    def root_id(self) -> int:
-        return self.ancestors[0] if self.ancestors else self.id
 
 
 def _locking(which: sa.ColumnElement[bool], *, skip_locked: bool = False) -> Compiled:

@@ -7,24 +7,23 @@ from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
 from flask_solidloop.store.models.base import NOW
 from flask_solidloop.store.queries import callbacks, calls, leases, loops, messages, queue
+from flask_solidloop.store.queries.queue import JobKind
 from flask_solidloop.store.states import CallStatus, LoopStatus, MessageStatus
 
 MAX_AT_ONCE = 1000
 
 
-class Kind(StrEnum):
-    EXPIRED_TURN = "expired turn"
-    EXPIRED_TOOL = "expired tool call"
-    EXPIRED_HOOK = "expired hook"
-    LOST_TURN_JOB = "lost job of a turn"
-    LOST_TOOL_JOB = "lost job of a tool call"
-    LOST_HOOK_JOB = "lost job of a hook"
+class Problem(StrEnum):
+    """The values describe it. `{}` is for the kind of step."""
+
+    EXPIRED_CLAIM = "expired {}"
+    LOST_JOB = "lost job of a {}"
     STALLED_LOOP = "loop with nothing under way"
     UNNOTICED_MESSAGE = "message that its loop has not noticed"
     LEFTOVER_DRAFT = "leftover streaming message"
@@ -32,21 +31,32 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Orphan:
-    kind: Kind
+    """A row that needs the reaper: a step's if it has a `job_kind`, else a loop or a message."""
+
+    problem: Problem
+    job_kind: JobKind | None
     loop_id: int
     row_id: int
 
+    @property
+    def description(self) -> str:
+        return self.problem.format(self.job_kind and self.job_kind.name.lower().replace("_", " "))
+
     def __str__(self) -> str:
-        return f"loop {self.loop_id}: {self.kind}"
+        return f"loop {self.loop_id}: {self.description}"
+
+
+_Search: TypeAlias = tuple[Problem, JobKind | None]
 
 
 def find(connection: sa.Connection, lease: float, requeue_after: float) -> list[Orphan]:
-    found = connection.execute(_everything(lease, requeue_after))
-    return [Orphan(Kind(row.kind), row.loop_id, row.row_id) for row in found]
+    searches: list[_Search] = list(_searches(lease, requeue_after))
+    found = connection.execute(_everything(lease, requeue_after)).all()
+    return [Orphan(*searches[number], loop_id, row_id) for number, loop_id, row_id in found]
 
 
 def remains(connection: sa.Connection, orphan: Orphan, lease: float, requeue_after: float) -> bool:
-    search = _searches(lease, requeue_after)[orphan.kind]
+    search = _searches(lease, requeue_after)[orphan.problem, orphan.job_kind]
     this_row = search.where(search.selected_columns.row_id == orphan.row_id)
     return connection.execute(this_row).first() is not None
 
@@ -58,7 +68,7 @@ def _everything(lease: float, requeue_after: float) -> sa.CompoundSelect[Any]:
 
 
 @cache
-def _searches(lease_seconds: float, requeue_seconds: float) -> dict[Kind, sa.Select[Any]]:
+def _searches(lease_seconds: float, requeue_seconds: float) -> dict[_Search, sa.Select[Any]]:
     lease, requeue_after = timedelta(seconds=lease_seconds), timedelta(seconds=requeue_seconds)
     loop, call, message, job = loops.table.c, calls.table.c, messages.table.c, queue.table.c
 
@@ -98,28 +108,27 @@ def _searches(lease_seconds: float, requeue_seconds: float) -> dict[Kind, sa.Sel
         ~busy,  # A running step tells the loop of its own messages when it commits.
     )
     is_overdue = message.due_at < sa.select(NOW).scalar_subquery() - lease
-    where = {
-        Kind.EXPIRED_TURN: (loops.table, busy & expired(loops.table)),
-        Kind.EXPIRED_TOOL: (
+    is_running = call.status == inline(CallStatus.RUNNING)
+    is_streaming = message.status == inline(MessageStatus.STREAMING)
+    where: dict[_Search, tuple[sa.Table, sa.ColumnElement[bool]]] = {
+        (Problem.EXPIRED_CLAIM, JobKind.TURN): (loops.table, busy & expired(loops.table)),
+        (Problem.EXPIRED_CLAIM, JobKind.TOOL_CALL): (
             calls.table,
-            (call.status == inline(CallStatus.RUNNING)) & expired(calls.table),
+            is_running & expired(calls.table),
         ),
-        Kind.EXPIRED_HOOK: (callbacks.table, expired(callbacks.table)),
-        Kind.LOST_TURN_JOB: (loops.table, lost(loops.table)),
-        Kind.LOST_TOOL_JOB: (calls.table, lost(calls.table)),
-        Kind.LOST_HOOK_JOB: (callbacks.table, lost(callbacks.table)),
-        Kind.STALLED_LOOP: (loops.table, stalled),
-        Kind.UNNOTICED_MESSAGE: (messages.table, is_overdue & unaware),
-        Kind.LEFTOVER_DRAFT: (
-            messages.table,
-            (message.status == inline(MessageStatus.STREAMING)) & orphaned,
-        ),
+        (Problem.EXPIRED_CLAIM, JobKind.HOOK): (callbacks.table, expired(callbacks.table)),
+        (Problem.LOST_JOB, JobKind.TURN): (loops.table, lost(loops.table)),
+        (Problem.LOST_JOB, JobKind.TOOL_CALL): (calls.table, lost(calls.table)),
+        (Problem.LOST_JOB, JobKind.HOOK): (callbacks.table, lost(callbacks.table)),
+        (Problem.STALLED_LOOP, None): (loops.table, stalled),
+        (Problem.UNNOTICED_MESSAGE, None): (messages.table, is_overdue & unaware),
+        (Problem.LEFTOVER_DRAFT, None): (messages.table, is_streaming & orphaned),
     }
     return {
-        kind: sa.select(
-            inline(kind).label("kind"),
+        search: sa.select(
+            sa.literal_column(str(number)).label("search"),
             table.c.get("loop_id", table.c.id).label("loop_id"),
             table.c.id.label("row_id"),
         ).where(condition)
-        for kind, (table, condition) in where.items()
+        for number, (search, (table, condition)) in enumerate(where.items())
     }

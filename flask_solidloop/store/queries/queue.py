@@ -1,5 +1,8 @@
-"""Our statements on the table of dramatiq-postgres, which cannot enqueue in our transaction."""
+"""Jobs, and our statements on the table of dramatiq-postgres, which has no way to enqueue a job
+in our transaction.
+"""
 
+from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
@@ -14,6 +17,32 @@ from flask_solidloop.store.queries.batch import Batch
 class Queue(StrEnum):
     LLM = "solidloop_llm"
     TOOL = "solidloop_tool"
+
+
+NO_ROW = 0
+"""The `row_id` of a job that only makes its loop look for new messages."""
+
+
+class JobKind(StrEnum):
+    """The kind of row that a job is for. The value is the name of its Dramatiq actor."""
+
+    TURN = "solidloop_turn"
+    TOOL_CALL = "solidloop_tool_call"
+    HOOK = "solidloop_hook"
+
+    @property
+    def queue(self) -> Queue:
+        return Queue.LLM if self is JobKind.TURN else Queue.TOOL
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """It carries only ids, and counts only while its row's `job_id` names it."""
+
+    id: UUID
+    kind: JobKind
+    loop_id: int
+    row_id: int
 
 
 table = sa.table(
@@ -38,15 +67,13 @@ _FAMILY_JOBS = sa.text("""
     WHERE due_at <= clock_timestamp() ORDER BY due_at, work.id""")
 
 
-def enqueue(
-    batch: Batch, job_id: UUID, queue: Queue, message: str, row_id: int, at: datetime
-) -> None:
-    """Add a job, and wake the workers. `row_id` is appended to the `args` of `message`.
+def enqueue(batch: Batch, job: Job, message: str, at: datetime) -> None:
+    """Add a job, and wake the workers. Its `row_id` is appended to the `args` of `message`.
 
     That is done in SQL, since the row may be inserted by the same batch.
     """
-    row = {"message_id": job_id, "queue_name": queue.value, "available_at": at}
-    batch.add(_insert_job, table, row | {"message": message, "row_id": row_id})
+    row = {"message_id": job.id, "queue_name": job.kind.queue.value, "available_at": at}
+    batch.add(_insert_job, table, row | {"message": message, "row_id": job.row_id})
 
 
 def remove(batch: Batch, job_id: UUID) -> None:
@@ -69,9 +96,10 @@ def _delete_job(jobs: sa.TableClause, values: dict[str, Any]) -> sa.UpdateBase:
     return jobs.delete().where(jobs.c.message_id == unlocked).returning(jobs.c.message_id)
 
 
-def due_in_family(connection: sa.Connection, loop_id: int) -> list[Any]:
-    """The due jobs of a loop and its descendants: id, the name of its `JobKind`, loop and row."""
-    return list(connection.execute(_FAMILY_JOBS, {"loop": loop_id}))
+def due_in_family(connection: sa.Connection, loop_id: int) -> list[Job]:
+    """The jobs of a loop and its descendants that may run now."""
+    found = connection.execute(_FAMILY_JOBS, {"loop": loop_id})
+    return [Job(job_id, JobKind[kind], *ids) for job_id, kind, *ids in found]
 
 
 def due(connection: sa.Connection, queues: frozenset[Queue]) -> list[Any]:

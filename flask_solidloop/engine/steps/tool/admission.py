@@ -9,7 +9,7 @@ from flask_solidloop.engine.steps.tool.outcome import ToolOutcome
 from flask_solidloop.errors import ToolError
 from flask_solidloop.llm.arguments import as_text
 from flask_solidloop.mcp.context import CallContext
-from flask_solidloop.store.queries.calls import CallRow
+from flask_solidloop.store.queries.rows import CallRow
 from flask_solidloop.store.states import CallStatus
 
 

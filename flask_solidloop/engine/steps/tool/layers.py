@@ -34,7 +34,7 @@ from flask_solidloop.middleware.stack import (
 from flask_solidloop.middleware.tool_run import ToolRun
 from flask_solidloop.redaction import WireRecord
 from flask_solidloop.store.host_session import commit_keeping_rows, commits_as_savepoints
-from flask_solidloop.store.queries.calls import CallRow
+from flask_solidloop.store.queries.rows import CallRow
 
 
 def default_stack() -> Stack[ToolRun]:

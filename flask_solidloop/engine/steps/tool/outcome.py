@@ -8,7 +8,7 @@ from flask_solidloop.content import Content
 from flask_solidloop.engine.state import call_transitions, starts, transitions
 from flask_solidloop.engine.state.change import Change
 from flask_solidloop.mcp.results import content_blocks
-from flask_solidloop.store.queries.calls import CallRow
+from flask_solidloop.store.queries.rows import CallRow
 from flask_solidloop.store.states import CallStatus, Reason
 
 

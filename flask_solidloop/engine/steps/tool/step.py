@@ -21,8 +21,7 @@ from flask_solidloop.mcp.tool import Policy
 from flask_solidloop.middleware.tool_run import ToolRun
 from flask_solidloop.store.host_session import has_written
 from flask_solidloop.store.queries import sessions
-from flask_solidloop.store.queries.calls import CallRow
-from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.rows import CallRow, LoopRow
 
 REMOTE_MARGIN = 2
 """Seconds past a remote call's timeout. The client ends such a call itself, with no lost thread."""

@@ -10,7 +10,7 @@ from flask_solidloop.engine.steps.turn.outcome import Paused
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.limits import Budget
 from flask_solidloop.llm.provider import Provider
-from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.rows import LoopRow
 from flask_solidloop.store.states import Reason
 
 

@@ -14,7 +14,7 @@ from flask_solidloop.redaction import WireRecord
 from flask_solidloop.store.queries import events, live, messages
 from flask_solidloop.store.queries.batch import resolved
 from flask_solidloop.store.queries.events import StoredRequest
-from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.rows import LoopRow
 from flask_solidloop.store.states import EventKind, MessageStatus
 
 

@@ -22,7 +22,7 @@ from flask_solidloop.mcp.server_errors import McpFault
 from flask_solidloop.store.host_session import commit_keeping_rows, expire_ours
 from flask_solidloop.store.models import McpSession
 from flask_solidloop.store.queries import loops, sessions
-from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.rows import LoopRow
 from flask_solidloop.store.states import Reason
 from flask_solidloop.store.transactions import is_transient
 

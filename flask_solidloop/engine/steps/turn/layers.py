@@ -23,7 +23,7 @@ from flask_solidloop.mcp.server_errors import McpFault
 from flask_solidloop.middleware.stack import Next, Stack, bind, call_layers, has_host_layers
 from flask_solidloop.middleware.turn import Turn, set_request
 from flask_solidloop.store.host_session import commit_keeping_rows
-from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.rows import LoopRow
 
 
 def default_stack() -> Stack[Turn]:

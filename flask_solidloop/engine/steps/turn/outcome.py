@@ -9,7 +9,7 @@ from flask_solidloop.engine.state.change import Change
 from flask_solidloop.engine.steps.turn.draft import Draft
 from flask_solidloop.llm.chat import Call, Reply, is_paused
 from flask_solidloop.llm.responses_switch import is_switch_quirk
-from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.rows import LoopRow
 from flask_solidloop.store.queries.sessions import SessionRow
 from flask_solidloop.store.states import Reason
 

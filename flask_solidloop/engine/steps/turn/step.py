@@ -26,7 +26,7 @@ from flask_solidloop.engine.steps.turn.outcome import (
 from flask_solidloop.errors import Pause, Postpone
 from flask_solidloop.middleware.stack import holds_text
 from flask_solidloop.middleware.turn import Turn
-from flask_solidloop.store.queries.loops import LoopRow
+from flask_solidloop.store.queries.rows import LoopRow
 from flask_solidloop.store.states import Reason
 from flask_solidloop.store.transactions import is_transient
 
