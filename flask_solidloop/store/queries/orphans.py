@@ -51,8 +51,8 @@ _Search: TypeAlias = tuple[Problem, JobKind | None]
 
 def find(connection: sa.Connection, lease: float, requeue_after: float) -> list[Orphan]:
     searches: list[_Search] = list(_searches(lease, requeue_after))
-    found = connection.execute(_everything(lease, requeue_after)).all()
-    return [Orphan(*searches[number], loop_id, row_id) for number, loop_id, row_id in found]
+    found = connection.execute(_everything(lease, requeue_after))
+    return [Orphan(*searches[int(row.search)], row.loop_id, row.row_id) for row in found]
 
 
 def remains(connection: sa.Connection, orphan: Orphan, lease: float, requeue_after: float) -> bool:
