@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from datetime import timedelta
 from functools import cached_property
 from itertools import islice
 from typing import Any, ClassVar, Generic, NoReturn, cast
@@ -13,11 +15,14 @@ from typing_extensions import TypeVar
 
 from flask_solidloop.content import Content
 from flask_solidloop.errors import ConfigurationError, ToolError
-from flask_solidloop.limits import Compaction
+from flask_solidloop.limits import Budget, Compaction
+from flask_solidloop.llm.provider import Provider
 from flask_solidloop.mcp.base_toolset import BaseToolset
+from flask_solidloop.mcp.servers import McpServer
 from flask_solidloop.middleware.stack import Stack
 from flask_solidloop.middleware.tool_run import ToolRun
 from flask_solidloop.middleware.turn import Turn
+from flask_solidloop.overridable import overridable
 from flask_solidloop.store import subjects
 from flask_solidloop.store.models import Loop, McpSession, Message, ToolCall
 from flask_solidloop.store.queries.rows import LoopRow
@@ -37,32 +42,68 @@ class Agent(Generic[Subject, Output]):
     name: ClassVar[str]
     """What loops store to find the agent again. Set it before you rename the class."""
 
-    # Type checkers take no other annotation that both an attribute and a property may override.
-    # The values are checked when they are read.
-    provider: Any = None
-    """A `Provider`."""
-    fallbacks: Any = ()
-    """Providers to try, in order, when the first stays unavailable."""
-    system_prompt: Any = None
-    mcps: Any = ()
-    """`Toolset`, `HttpServer`, `StdioServer` and `McpServer` entries."""
-    sequential_tool_calls: Any = None
-    """By default, local tools that are not `read_only` run one at a time. Or all do, or none."""
-    max_steps: Any = 100
-    """Model turns since the last user message or resume, then it pauses. `None` is no limit."""
-    max_duration: Any = 7200
-    """Seconds that one model turn may take, then it fails."""
-    max_retries: Any = 5
-    """Of one turn on one provider, after transient faults."""
-    budget: Any = None
-    """A `Budget`."""
-    reasoning_strategies: Any = None
     mcp_principal: Any = property(lambda self: self._inherited_principal())
     """What tools see as `ctx.principal`: by default the subject, or in a child its parent's."""
-    output_type: Any = None
-    """A Pydantic model that the final answer must fit."""
-    compaction: Any = Compaction()
-    """A `Compaction`, or `None` to turn it off."""
+
+    @overridable
+    def provider(self) -> Provider | None:
+        """The model to use. Every agent must set one."""
+        return None
+
+    @overridable
+    def fallbacks(self) -> Sequence[Provider]:
+        """Providers to try, in order, when the first stays unavailable."""
+        return ()
+
+    @overridable
+    def system_prompt(self) -> str | None:
+        """Instructions for the model, read when the loop starts, reopens, resumes or compacts."""
+        return None
+
+    @overridable
+    def mcps(self) -> Sequence[BaseToolset | McpServer]:
+        """Where its tools come from: `Toolset`, `HttpServer`, `StdioServer` or `McpServer`."""
+        return ()
+
+    @overridable
+    def sequential_tool_calls(self) -> bool | None:
+        """Whether a turn's calls run one at a time. By default only local tools that write do."""
+        return None
+
+    @overridable
+    def max_steps(self) -> int | None:
+        """Model turns since the last user message or resume, then it pauses. `None` is no limit."""
+        return 100
+
+    @overridable
+    def max_duration(self) -> float | timedelta:
+        """Seconds that one model turn may take, then the loop fails."""
+        return 7200
+
+    @overridable
+    def max_retries(self) -> int:
+        """How often one turn is retried on each provider, after transient errors."""
+        return 5
+
+    @overridable
+    def budget(self) -> Budget | None:
+        """What the loop and its children may spend before it pauses."""
+        return None
+
+    @overridable
+    def reasoning_strategies(self) -> Sequence[str] | None:
+        """How the model's earlier reasoning is sent back to it. `None` leaves it to the dialect."""
+        return None
+
+    @overridable
+    def output_type(self) -> type[BaseModel] | None:
+        """A Pydantic model that the final answer must fit. `loop.output` is then an instance."""
+        return None
+
+    @overridable
+    def compaction(self) -> Compaction | None:
+        """When a long history is summarised. `None` turns that off."""
+        return Compaction()
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -1,12 +1,11 @@
 """The `SOLIDLOOP_*` settings of an app, checked once."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from math import isfinite
-from typing import Any, Self
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Any, Self, get_args
 
 import sqlalchemy as sa
-from pydantic import TypeAdapter
+from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter
 
 from flask_solidloop.errors import ConfigurationError, did_you_mean
 from flask_solidloop.limits import in_seconds
@@ -14,59 +13,10 @@ from flask_solidloop.limits import in_seconds
 PREFIX = "SOLIDLOOP_"
 
 
-@dataclass(frozen=True)
-class Settings:
-    admin_prefix: str | None = "/solidloop"
-    lease_seconds: float = 15
-    reap_interval: float | None = 3
-    requeue_after: float = 60
-    max_reclaims: int = 5
-    shutdown_seconds: float = 25
-    max_streams: int = 200
-    direct_database_uri: sa.URL | None = field(default=None, repr=False)
-    event_retention: float | None = None
-    mcp_inbound_session_retention: float | None = None
-    loop_retention: float | None = None
-    trace_content: bool = False
-
-    @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> Self:
-        values = {}
-        for key in (key for key in config if key.startswith(PREFIX)):
-            name = key.removeprefix(PREFIX).lower()
-            if name not in _READERS:
-                known = [PREFIX + name.upper() for name in _READERS]
-                raise ConfigurationError(f"{key} is not a setting. {did_you_mean(key, known)}")
-            read, wanted = _READERS[name]
-            try:
-                values[name] = read(config[key])
-            except (TypeError, ValueError, OverflowError, sa.exc.ArgumentError):
-                given = "" if name.endswith("uri") else f", not {config[key]!r}"
-                raise ConfigurationError(f"{key} must be {wanted}{given}.") from None
-        return cls(**values)
-
-
-def _span(value: Any) -> float:
-    seconds = float(in_seconds(value))
-    if isinstance(value, bool) or not isfinite(seconds) or seconds < 0:
-        raise ValueError
-    return seconds
-
-
-def _interval(value: Any) -> float:
-    if not (seconds := _span(value)):
-        raise ValueError
-    return seconds
-
-
-def _count(value: Any) -> int:
-    if not (count := _interval(value)).is_integer():
-        raise ValueError
-    return int(count)
-
-
-def _whole(value: Any) -> int:
-    return _count(value) if _span(value) else 0
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError  # Pydantic would read it as 0 or 1.
+    return in_seconds(value)
 
 
 def _path(value: Any) -> str | None:
@@ -84,24 +34,58 @@ def _database(value: Any) -> sa.URL:
     return url.set(drivername="postgresql+psycopg")
 
 
-def _or_none(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _spelled_none(value: Any) -> Any:
     """The environment has no `None`, so its spellings count."""
-    return lambda value: None if str(value).strip().lower() in ("", "none", "null") else read(value)
+    return None if str(value).strip().lower() in ("", "none", "null") else value
 
 
+_OR_NONE = BeforeValidator(_spelled_none)
 _SECONDS = "a number of seconds above zero or a timedelta"
-_RETENTION = (_or_none(_interval), f"{_SECONDS}, or None to keep all")
-_READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
-    "admin_prefix": (_or_none(_path), 'a path such as "/solidloop", or None for no admin'),
-    "lease_seconds": (_interval, _SECONDS),
-    "reap_interval": (_or_none(_interval), f"{_SECONDS}, or None to leave it to the command"),
-    "requeue_after": (_interval, _SECONDS),
-    "max_reclaims": (_count, "a whole number above zero"),
-    "shutdown_seconds": (_span, "a number of seconds or a timedelta"),
-    "max_streams": (_whole, "a whole number, or 0 to have all viewers poll"),
-    "direct_database_uri": (_or_none(_database), "a URL such as postgresql+psycopg://host/name"),
-    "event_retention": _RETENTION,
-    "mcp_inbound_session_retention": _RETENTION,
-    "loop_retention": _RETENTION,
-    "trace_content": (TypeAdapter(bool).validate_python, "True or False"),
-}
+
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_number)]
+Interval = Annotated[Seconds, Field(gt=0)]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_number)]
+Path = Annotated[str, PlainValidator(_path)]
+Database = Annotated[sa.URL, PlainValidator(_database)]
+Retention = Annotated[Interval | None, _OR_NONE, f"{_SECONDS}, or None to keep all"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each annotation ends with what the error for a bad value says that it must be."""
+
+    admin_prefix: Annotated[
+        Path | None, _OR_NONE, 'a path such as "/solidloop", or None for no admin'
+    ] = "/solidloop"
+    lease_seconds: Annotated[Interval, _SECONDS] = 15
+    reap_interval: Annotated[
+        Interval | None, _OR_NONE, f"{_SECONDS}, or None to leave it to the command"
+    ] = 3
+    requeue_after: Annotated[Interval, _SECONDS] = 60
+    max_reclaims: Annotated[Count, Field(gt=0), "a whole number above zero"] = 5
+    shutdown_seconds: Annotated[Seconds, "a number of seconds or a timedelta"] = 25
+    max_streams: Annotated[Count, "a whole number, or 0 to have all viewers poll"] = 200
+    direct_database_uri: Annotated[
+        Database | None, _OR_NONE, "a URL such as postgresql+psycopg://host/name"
+    ] = field(default=None, repr=False)
+    event_retention: Retention = None
+    mcp_inbound_session_retention: Retention = None
+    loop_retention: Retention = None
+    trace_content: Annotated[bool, "True or False"] = False
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Self:
+        types: dict[str, Any] = {each.name: each.type for each in fields(cls)}
+        values: dict[str, Any] = {}
+        for key in (key for key in config if key.startswith(PREFIX)):
+            name = key.removeprefix(PREFIX).lower()
+            if name not in types:
+                known = [PREFIX + name.upper() for name in types]
+                raise ConfigurationError(f"{key} is not a setting. {did_you_mean(key, known)}")
+            try:
+                values[name] = TypeAdapter(types[name]).validate_python(config[key])
+            except (ValueError, sa.exc.ArgumentError):
+                wanted = get_args(types[name])[-1]
+                given = "" if name.endswith("uri") else f", not {config[key]!r}"
+                raise ConfigurationError(f"{key} must be {wanted}{given}.") from None
+        return cls(**values)

@@ -8,12 +8,12 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from email.message import EmailMessage
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any, TypeAlias
 
 import webencodings  # type: ignore[import-untyped]
+from werkzeug.http import parse_options_header
 
 MAX_ATTACHMENT_BYTES = 32 * 2**20
 
@@ -141,7 +141,8 @@ def document_text(document: Document) -> str | None:
 
 
 def plain_media_type(given: object) -> str:
-    return str(given).partition(";")[0].strip().lower().replace("/jpg", "/jpeg")
+    """In lower case, without parameters, and with the common "image/jpg" corrected."""
+    return parse_options_header(str(given))[0].strip().lower().replace("/jpg", "/jpeg")
 
 
 def is_text_type(media_type: str) -> bool:
@@ -149,9 +150,8 @@ def is_text_type(media_type: str) -> bool:
 
 
 def _charset(media_type: str) -> str:
-    headers = EmailMessage()
-    headers["content-type"] = " ".join(str(media_type).split())
-    return headers.get_content_charset("")
+    # People also write "charset = utf-8", which HTTP does not allow.
+    return parse_options_header("".join(str(media_type).split()))[1].get("charset", "")
 
 
 def inlined(content: Content) -> Content:

@@ -10,24 +10,24 @@ _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
 def pieces_of(response: httpx.Response) -> Iterator[bytes]:
-    """We ask for no compression, but a gateway may insist.
+    """Yield the body, decompressed. We ask for no compression, but a gateway may insist.
 
-    httpx inflates each read whole, and 64 kB of gzip can hold 64 MB.
+    httpx decompresses each read whole, and 64 kB of gzip can hold 64 MB.
     """
     if response.is_stream_consumed:
         yield response.content
     elif response.headers.get("content-encoding", "").lower() in ("gzip", "deflate"):
-        yield from _inflated(response.iter_raw())
+        yield from _decompressed(response.iter_raw())
     else:
         yield from response.iter_raw()
 
 
-def _inflated(reads: Iterator[bytes]) -> Iterator[bytes]:
-    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+def _decompressed(reads: Iterator[bytes]) -> Iterator[bytes]:
+    decompressor = zlib.decompressobj(_GZIP_OR_ZLIB)
     for packed in reads:
         try:
-            while not inflater.eof and (piece := inflater.decompress(packed, _PIECE_BYTES)):
+            while not decompressor.eof and (piece := decompressor.decompress(packed, _PIECE_BYTES)):
                 yield piece
-                packed = inflater.unconsumed_tail
+                packed = decompressor.unconsumed_tail
         except zlib.error as error:
             raise httpx.DecodingError(f"its compressed body is damaged ({error})") from None

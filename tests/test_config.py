@@ -46,6 +46,8 @@ def test_a_setting_is_read_as_it_was_meant(key, given, meant):
         ("LEASE_SECONDS", float("nan"), "seconds above zero"),
         ("LEASE_SECONDS", 10**400, "seconds above zero"),
         ("SHUTDOWN_SECONDS", -1, "number of seconds"),
+        ("MAX_RECLAIMS", 0, "above zero"),
+        ("MAX_STREAMS", True, "whole number"),
         ("MAX_RECLAIMS", 2.5, "whole number"),
         ("EVENT_RETENTION", 0, "None to keep all"),
         ("EVENT_RETENTION", "30 days", "timedelta"),

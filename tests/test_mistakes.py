@@ -16,6 +16,7 @@ from flask_solidloop import (
     Tool,
 )
 from flask_solidloop.config import Settings
+from flask_solidloop.mcp.servers import as_server
 from flask_solidloop.testing import call, script
 
 
@@ -74,7 +75,7 @@ def test_a_timedelta_serves_wherever_seconds_do():
         Budget(seconds=minute).seconds,
         Postpone(minute).seconds,
         Tool(lambda: None, name="act", timeout=minute).timeout,
-        HttpServer("docs", "http://127.0.0.1/mcp", timeout=minute).timeout,
+        as_server(HttpServer("docs", "http://127.0.0.1/mcp", timeout=minute)).timeout,
     } == {60}
 
 

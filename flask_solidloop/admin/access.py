@@ -1,6 +1,5 @@
 """Who may use the admin, and from where. Whatever is in doubt is refused."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -13,14 +12,13 @@ from flask_solidloop.mcp.event_loop import awaited
 from flask_solidloop.mcp.signature import accepts
 from flask_solidloop.store.subjects import unwrap
 from flask_solidloop.web.auth import authenticate
+from flask_solidloop.web.loopback import is_loopback_address, is_loopback_host
 
 AdminAuth: TypeAlias = Callable[[Request], Any]
 
 DOOR = "solidloop.admin"
 LONGEST_NAME = 200
 
-_LOOPBACK_ADDRESS = re.compile(r"(::ffff:)?127(\.\d{1,3}){3}|::1")
-_LOOPBACK_HOST = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?")
 _PROXY_HEADERS = ("forwarded", "x-forwarded-", "x-real-ip", "via")
 
 
@@ -67,7 +65,7 @@ def _is_local_debugging() -> bool:
     """The host name shuts out a rebound domain, and the headers a proxy on this machine."""
     return bool(
         current_app.debug
-        and _LOOPBACK_ADDRESS.fullmatch(request.remote_addr or "")
-        and _LOOPBACK_HOST.fullmatch(request.headers.get("Host", ""))
+        and is_loopback_address(request.remote_addr or "")
+        and is_loopback_host(request.headers.get("Host", ""))
         and not any(name.lower().startswith(_PROXY_HEADERS) for name, _ in request.headers)
     )

@@ -40,13 +40,6 @@ def span(seconds: float | None) -> str:
     return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
 
 
-def size(count: int) -> str:
-    for unit, name in (10**6, "MB"), (10**3, "kB"):
-        if count >= unit:
-            return f"{count / unit:,.1f} {name}"
-    return f"{count} bytes"
-
-
 def moment(at: datetime | None) -> str:
     """In UTC, until the page's script has put it in the reader's time."""
     if at is None:
@@ -78,4 +71,4 @@ def _spelled_out(found: re.Match[str]) -> str:
     return json.dumps(mark)[1:-1] if is_unseen else mark
 
 
-FILTERS = {each.__name__: each for each in (number, money, span, size, moment, words, pretty)}
+FILTERS = {each.__name__: each for each in (number, money, span, moment, words, pretty)}

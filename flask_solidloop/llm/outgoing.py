@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import base64
 import re
 from typing import Any
 from urllib.parse import unquote
 
 import httpx
 from pydantic_core import PydanticSerializationError, to_json
+from werkzeug.datastructures import Authorization
 
 from flask_solidloop.content import storable_json
 from flask_solidloop.errors import ConfigurationError
@@ -39,8 +39,11 @@ def http_request(provider: Provider, request: ModelRequest, key: str | None) -> 
 
     headers = dict(_HEADERS)
     if address.username:
-        login = unquote(f"{address.username}:{address.password or ''}")
-        headers["authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
+        login: JSON = {
+            "username": unquote(address.username),
+            "password": unquote(address.password or ""),
+        }
+        headers["authorization"] = Authorization("basic", login).to_header()
     for name, value in (*dialect.headers(target, key).items(), *request.headers.items()):
         name = str(name).strip()
         if not _HEADER_NAME.fullmatch(name):

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import html
 import json
-import math
 import re
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from enum import StrEnum
 from typing import Any
 
 from flask_solidloop.errors import SolidLoopError
 from flask_solidloop.llm.chat import Usage
+from flask_solidloop.retry_after import seconds_to_wait
 
 _OVERFLOW = re.compile(
     r"context_length_exceeded|too_many_prompt_tokens|exceed_context_size|context_window_exceeded"
@@ -185,12 +183,8 @@ def _classified(status: int, body: str) -> tuple[type[ProviderError], Fault]:
 
 def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
     """The first wait that is named and is above zero: Azure sends 0 ms beside 1 s."""
-    after = headers.get("retry-after", "")
-    in_body = match[1] if (match := _RETRY_DELAY.search(body)) else ""
-    for text, unit in (headers.get("retry-after-ms", ""), 0.001), (after, 1), (in_body, 1):
-        with suppress(ValueError):
-            if 0 < (seconds := float(text) * unit) < math.inf:
-                return seconds
-    with suppress(ValueError, OverflowError):
-        return max(0.0, parsedate_to_datetime(after).timestamp() - time.time())
-    return None
+    milliseconds = seconds_to_wait(headers.get("retry-after-ms", "")) or 0
+    header = headers.get("retry-after", "")
+    after = seconds_to_wait(header) if header.strip("0. ") else None  # "0" gets our own back-off.
+    in_body = seconds_to_wait(match[1]) if (match := _RETRY_DELAY.search(body)) else None
+    return milliseconds / 1000 or after or in_body or after

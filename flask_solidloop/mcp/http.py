@@ -8,7 +8,6 @@ import time
 import weakref
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any
 
@@ -35,13 +34,14 @@ from flask_solidloop.mcp.transport import (
     too_large,
 )
 from flask_solidloop.redaction import Redactor
+from flask_solidloop.retry_after import seconds_to_wait
 
 _NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
-_TURNED_AWAY = frozenset({425, 429})
+_NOT_PROCESSED = frozenset({425, 429})
 # Like any 5xx, these may come from a gateway that has already forwarded the request.
 _OUTCOME_UNKNOWN = frozenset({303, 408, 424, 460, 499})
 _CONNECT_SECONDS = 10.0
-_COURTESY_SECONDS = 2.0
+_CANCEL_SECONDS = 2.0
 _RESUME_SECONDS = 1.0
 _MOST_REDIRECTS = 3
 _EVENTS = "text/event-stream"
@@ -111,7 +111,7 @@ class HttpChannel(Channel):
                         if is_reply_to(exchange.message, item):
                             return item
                         if protocol.is_request(item) and "id" in item:
-                            self._tell(exchange, answer_to(item))
+                            self._send_one_way(exchange, answer_to(item))
             if not last_id or exchange.protocol_version == protocol.MODERN_VERSION:
                 raise McpInterrupted("Its stream ended before the reply.")
             time.sleep(min(max(pause, 0.01), self._remaining()))
@@ -151,7 +151,11 @@ class HttpChannel(Channel):
             )
             response = _client().send(request, stream=True)
             target = response.next_request
-            if response.status_code not in (307, 308) or not target or _left(url, target.url):
+            if (
+                response.status_code not in (307, 308)
+                or not target
+                or _is_other_origin(url, target.url)
+            ):
                 break
             response.close()
             url = target.url
@@ -169,16 +173,16 @@ class HttpChannel(Channel):
             sent[headers.SESSION] = exchange.session_id
         return sent | self._own_headers
 
-    def _tell(self, exchange: Exchange, message: Json) -> None:
+    def _send_one_way(self, exchange: Exchange, message: Json) -> None:
         with suppress(httpx.HTTPError, McpFault):
             self._open("POST", self._headers(exchange), protocol.encode(message)).close()
 
     def _cancel(self, exchange: Exchange) -> None:
         # To a modern server, the closed connection says as much.
         if exchange.protocol_version in protocol.LEGACY_VERSIONS and "id" in exchange.message:
-            self._deadline = time.monotonic() + _COURTESY_SECONDS
+            self._deadline = time.monotonic() + _CANCEL_SECONDS
             request_id = exchange.message["id"]
-            self._tell(
+            self._send_one_way(
                 exchange, protocol.notification("notifications/cancelled", requestId=request_id)
             )
 
@@ -198,7 +202,7 @@ def _is_stream(response: httpx.Response) -> bool:
     return _EVENTS in response.headers.get("content-type", "").lower()
 
 
-def _left(origin: httpx.URL, target: httpx.URL) -> bool:
+def _is_other_origin(origin: httpx.URL, target: httpx.URL) -> bool:
     """Whether a redirect leads to another origin, where the credentials must not follow."""
     return (origin.scheme, origin.netloc) != (target.scheme, target.netloc)
 
@@ -207,23 +211,15 @@ def _refusal(response: httpx.Response, body: bytes) -> McpFault:
     status, error = response.status_code, protocol.member(protocol.decode(body), "error")
     said = error.get("message") or " ".join(body[:300].decode(errors="replace").split())
     text = f"HTTP {status}: {said or response.reason_phrase}"
-    if status in _TURNED_AWAY or status in _OUTCOME_UNKNOWN or status >= 500:
-        fault = McpUnavailable(text) if status in _TURNED_AWAY else McpInterrupted(text)
-        fault.retry_after = _retry_after(response.headers.get("retry-after", ""))
+    if status in _NOT_PROCESSED or status in _OUTCOME_UNKNOWN or status >= 500:
+        fault = McpUnavailable(text) if status in _NOT_PROCESSED else McpInterrupted(text)
+        fault.retry_after = seconds_to_wait(response.headers.get("retry-after", ""))
         return fault
     if status in (401, 403):
         text += " (check its token= and headers=)"
     elif response.is_redirect:
         text += " (give the URL that it redirects to)"
     return McpError(text, error.get("code"), error.get("data"), status)
-
-
-def _retry_after(value: str) -> float | None:
-    with suppress(ValueError):
-        if value.replace(".", "", 1).isdecimal():
-            return float(value)
-        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
-    return None
 
 
 class _ThreadClient:

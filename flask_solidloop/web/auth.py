@@ -23,6 +23,7 @@ from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.mcp.event_loop import awaited
 from flask_solidloop.mcp.signature import accepts
 from flask_solidloop.store import subjects
+from flask_solidloop.web.loopback import is_loopback_host
 
 Auth: TypeAlias = Callable[[str | None, Request], Any]
 
@@ -31,7 +32,6 @@ logger = logging.getLogger("flask_solidloop")
 # These are true whether or not they would find anybody.
 _UNFINISHED = (Iterator, Query, sa.Executable)
 _BEARER = re.compile(r"(?i:bearer) +([!-~][ -~]*)")
-_LOOPBACK = re.compile(r"https?://(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?")
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/*?#\s]+")
 
 
@@ -73,8 +73,11 @@ def checked_origins(origins: Iterable[str]) -> frozenset[str]:
 
 
 def is_allowed(origin: str | None, allowed: Collection[str]) -> bool:
-    """A page from anywhere else could ride on its visitor's cookies, or on a rebound name."""
-    return origin is None or origin in allowed or bool(_LOOPBACK.fullmatch(origin))
+    """Whether this Origin may call. Any other page could use its visitor's cookies."""
+    if origin is None or origin in allowed:
+        return True
+    scheme, _, host = origin.partition("://")
+    return scheme in ("http", "https") and is_loopback_host(host)
 
 
 def token_of(request: Request) -> str | None:

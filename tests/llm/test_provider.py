@@ -174,6 +174,9 @@ def test_errors_that_the_recordings_lack_are_sorted_too(dialect, answer, fault):
         ({"retry-after": "7", "retry-after-ms": "250"}, 0.25),
         ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
         ({"retry-after": "soon"}, None),
+        ({"retry-after": "1.5", "retry-after-ms": "0"}, 1.5),
+        ({"retry-after": "inf"}, None),
+        ({"retry-after": "0"}, None),
     ],
 )
 def test_the_wait_that_a_header_asks_for(headers, seconds):

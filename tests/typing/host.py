@@ -6,7 +6,9 @@ Each `type: ignore` marks a mistake that both checkers must catch. One that is n
 # pyright: strict, reportUnnecessaryTypeIgnoreComment=true
 
 from collections.abc import Callable
+from datetime import timedelta
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, assert_type
 
 from flask import Flask, Request
@@ -102,6 +104,40 @@ class Review(Agent[Customer, Report]):
     @property
     def system_prompt(self) -> str:
         return f"Review the account of {assert_type(self.subject, Customer).name}."
+
+
+class Computed(Agent[Customer]):
+    fallbacks = (Provider("gpt-5-mini"),)
+    max_duration = timedelta(minutes=5)
+    reasoning_strategies = ["xml"]
+    compaction = None
+
+    @property
+    def max_steps(self) -> int:
+        return 2 * assert_type(self.max_retries, int)
+
+    @cached_property
+    def provider(self) -> Provider:
+        return Provider(self.subject.name)
+
+    @property
+    def mcps(self) -> list[Toolset]:
+        return [orders]
+
+    @property
+    def mcp_principal(self) -> str:
+        return self.subject.name
+
+
+class Mistyped(Agent):
+    max_steps = "ten"  # type: ignore[assignment]
+    provider = "gpt-5-mini"  # type: ignore[assignment]
+    mcps = [find_order]  # type: ignore[list-item]
+    budget = 5  # type: ignore[assignment]
+
+    @property
+    def max_retries(self) -> str:  # type: ignore[override]
+        return "five"
 
 
 def right(app: Flask, customer: Customer, ctx: CallContext) -> None:
