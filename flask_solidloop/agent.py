@@ -1,4 +1,4 @@
-"""What users subclass."""
+"""The `Agent` base class, and what the engine asks of an agent."""
 
 from __future__ import annotations
 
@@ -34,9 +34,11 @@ Output = TypeVar("Output", default=str)
 
 
 class Agent(Generic[Subject, Output]):
-    """Subclass it and register it with `@solidloop.agent`. An instance lasts for one step.
+    """The base class of an agent: a model, a prompt, tools, limits and hooks.
 
-    Each setting is a class attribute, or a property that may read `self.loop` and `self.subject`.
+    Register a subclass with `@solidloop.agent`, and run it with `start`. Each setting is a class
+    attribute, or a property that may read `self.loop` and `self.subject`. Workers make a new
+    instance for each step. `Agent[Customer, Report]` types the subject and the output.
     """
 
     name: ClassVar[str]
@@ -121,7 +123,16 @@ class Agent(Generic[Subject, Output]):
         key: str | None = None,
         at: When = None,
     ) -> Loop[Output]:
-        """A new loop, in the caller's transaction. The same subject and `key` return the first."""
+        """Create a loop of this agent in `db.session`. A worker runs it once you commit.
+
+        Args:
+            content: Text, or a list of text, `Image` and `Document` parts.
+            subject: The row of yours that the loop is about, such as a user.
+            title: A name for the loop in the admin.
+            state: Your own JSON, to read later as `loop.state`.
+            key: The same agent, subject and key return the first loop, and start no other.
+            at: When to begin: a `timedelta`, or a `datetime` with a time zone.
+        """
         return verbs().start(cls, content, subject, title, state, key, at)
 
     @classmethod
@@ -132,7 +143,13 @@ class Agent(Generic[Subject, Output]):
         name: str | None = None,
         input_type: type[BaseModel] | None = None,
     ) -> BaseToolset:
-        """A toolset whose one tool runs a child loop on the same subject, and gives its output."""
+        """Make a toolset whose one tool runs this agent as a child loop and returns its output.
+
+        Args:
+            description: Tells the calling model what this agent is for.
+            name: The tool's name. By default the agent's, in snake case.
+            input_type: A Pydantic model of the arguments. By default they are one `task` text.
+        """
         name = name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.name).lower()
         toolset = BaseToolset(name)
         model = input_type or create_model("Task", task=(str, ...))
@@ -162,6 +179,7 @@ class Agent(Generic[Subject, Output]):
 
     @cached_property
     def loop(self) -> Loop[Output]:
+        """The loop that this instance is working on."""
         return cast("Loop[Output]", extension_state().db.session.get_one(Loop, self._row.id))
 
     @cached_property
@@ -176,25 +194,25 @@ class Agent(Generic[Subject, Output]):
         return cast(Subject, subjects.load(extension_state().db.session, table, key))
 
     def on_message(self, message: Message) -> None:
-        """A message has entered the history. What this writes commits with it, so once."""
+        """Called when `message` enters the history, in the same transaction, so once."""
 
     def on_status(self, previous: LoopStatus) -> None:
-        """`self.loop.status` has changed. What this writes commits with it, so once."""
+        """Called when `self.loop.status` changes from `previous`, in the same transaction."""
 
     def on_approval_needed(self, tool_call: ToolCall) -> None:
-        """A call needs a person. It runs after the commit, at least once: send an e-mail here."""
+        """Called when `tool_call` needs a person. It runs after the commit, at least once."""
 
     def on_finished(self) -> None:
-        """The loop has completed, failed or stopped. It runs after the commit, at least once."""
+        """Called after the loop has completed, failed or stopped, at least once."""
 
     def on_mcp_session(self, session: McpSession) -> None:
-        """A server is connected, and the model has not seen it yet."""
+        """Called with each connected server's `session`, before the system prompt is read."""
 
     def configure_llm_middlewares(self, stack: Stack[Turn]) -> None:
-        """Changes this step's copy of the app's stack."""
+        """Change `stack`, this turn's copy of `solidloop.llm_middlewares`."""
 
     def configure_tool_middlewares(self, stack: Stack[ToolRun]) -> None:
-        """Changes this step's copy of the app's stack."""
+        """Change `stack`, this call's copy of `solidloop.tool_middlewares`."""
 
     def _inherited_principal(self) -> Any:
         is_root = isinstance(self._row, LoopRow) and not self._row.ancestors  # It spares a query.
@@ -237,7 +255,7 @@ class NoLoop(ConfigurationError):
 
 
 class Delegation(BaseException):
-    """Parks a call on a child loop, which the call's commit starts."""
+    """Raised by an agent's tool. The call's commit starts a child loop, and the call waits."""
 
     def __init__(self, agent: type[Agent[Any, Any]], task: str) -> None:
         self.agent = agent

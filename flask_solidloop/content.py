@@ -67,6 +67,7 @@ class Attachment:
 
     @cached_property
     def base64(self) -> str:
+        """The bytes in Base64, as providers take them."""
         return base64.b64encode(self.data).decode()
 
     @cached_property
@@ -76,15 +77,26 @@ class Attachment:
 
 @dataclass(frozen=True)
 class Image(Attachment):
-    """A picture: `Image(path.read_bytes(), "image/png")`."""
+    """A picture to send to the model: `Image(path.read_bytes(), "image/png")`.
+
+    Args:
+        data: The file's bytes, up to 32 MiB.
+        media_type: Its type. It is corrected if the first bytes show another.
+    """
 
 
 @dataclass(frozen=True)
 class Document(Attachment):
-    """A file for the model to read: `Document(path.read_bytes(), name="invoice.pdf")`."""
+    """A file for the model to read: `Document(path.read_bytes(), name="invoice.pdf")`.
+
+    Args:
+        data: The file's bytes, up to 32 MiB.
+        media_type: Its type, with a charset if it is text and not UTF-8. By default it is told from
+            the bytes or the name.
+        name: The file name that the model sees.
+    """
 
     media_type: str = ""
-    """By default that of the first bytes, else that of the name's ending, else plain text."""
     name: str | None = None
 
     def __post_init__(self) -> None:

@@ -22,7 +22,7 @@ class ToolError(SolidLoopError):
 
 
 class Postpone(SolidLoopError):
-    """Raise it in a middleware to try the step again later. No retry or step is spent."""
+    """Raise it in a middleware to run the step again in `seconds`. That counts as no retry."""
 
     def __init__(self, seconds: float | timedelta) -> None:
         span = seconds.total_seconds() if isinstance(seconds, timedelta) else float(seconds)

@@ -32,7 +32,11 @@ Auth = TypeVar("Auth", bound=AdminAuth)
 
 
 class SolidLoop:
-    """It keeps no app, so one instance can serve several. Each has its own settings and loops."""
+    """The Flask extension. It holds the agents, the middleware and the admin's access rule.
+
+    Pass `app`, or call `init_app` later. One instance can serve several apps, each with its own
+    settings and loops.
+    """
 
     def __init__(self, app: Flask | None = None) -> None:
         self.llm_middlewares = turn_layers.default_stack()
@@ -43,7 +47,10 @@ class SolidLoop:
             self.init_app(app)
 
     def init_app(self, app: Flask) -> None:
-        """Call it after Flask-SQLAlchemy's. It makes no connection."""
+        """Read the settings of `app`, and add the commands and the admin to it.
+
+        Set Flask-SQLAlchemy up first. No database connection is made.
+        """
         if "solidloop" in app.extensions:
             raise ConfigurationError("This app has a SolidLoop already. Import and use that one.")
         runtime = Runtime(
@@ -65,7 +72,7 @@ class SolidLoop:
         hide_from_autogenerate()
 
     def agent(self, agent: AgentClass) -> AgentClass:
-        """A class decorator. Loops find their agent by its `name`, among those registered here."""
+        """Register `agent`, as a class decorator. Loops find their class again by its `name`."""
         if not isclass(agent) or not issubclass(agent, Agent):
             raise ConfigurationError(
                 f"@solidloop.agent goes above a subclass of Agent, not {agent!r}."
@@ -84,28 +91,43 @@ class SolidLoop:
         return agent
 
     def admin_auth(self, auth: Auth) -> Auth:
-        """Decorates a function of the request. That returns who is looking, or refuses."""
+        """Set who may use the admin, as a decorator.
+
+        Args:
+            auth: A function of the request. It returns the visitor (a row or a name), a response
+                such as a redirect, or something false to refuse.
+        """
         self._guard.guard_with(auth)
         return auth
 
     def stream_response(
         self, loop: Loop, *, include: Iterable[str] = ("text", "status")
     ) -> Response:
-        """`loop.stream()` as server-sent events. Check first that the visitor may see the loop."""
+        """Return a loop's live updates as a response of server-sent events.
+
+        Args:
+            loop: The loop to follow. Check first that the visitor may see it.
+            include: Any of "text", "answers", "reasoning", "user", "tools" and "status".
+        """
         return sse.respond(current_runtime(), id_of(loop), topics(include))
 
     def reap(self) -> list[str]:
-        """Repairs what dead workers and lost jobs left behind. Returns a line for each repair."""
+        """Requeue the work of dead workers, and lost jobs. Return a line for each repair."""
         return [str(repair) for repair in reaper.reap(current_runtime())]
 
     def prune(self, *, dry_run: bool = False) -> retention.Pruned:
-        """Deletes what the retention settings let go of, in transactions of its own."""
+        """Delete what is older than the retention settings allow, in transactions of its own.
+
+        With `dry_run`, only count it.
+        """
         return (retention.count if dry_run else retention.prune)(current_runtime())
 
     def erase(self, subject: object, *, names: Iterable[str] = ()) -> None:
-        """Removes all that is stored about this row, and about the rows deleted with it.
+        """Delete all that is stored about a row, and about the rows deleted with it. You commit.
 
-        `names` are those under which the person decided calls, as text. The caller commits.
+        Args:
+            subject: The row, such as a user who closes their account.
+            names: Texts that the person was given as in `by=`. They become "[erased]".
         """
         erase.erase(current_runtime(), subject, names)
 

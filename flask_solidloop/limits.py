@@ -14,7 +14,13 @@ FURTHEST = timedelta(days=36_525)
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """What a loop and its children may spend before it pauses: tokens, dollars, seconds of work."""
+    """What a loop and its children may spend before it pauses. `None` is no limit.
+
+    Args:
+        tokens: Prompt and completion tokens together.
+        cost: Dollars. The model must have a known price.
+        seconds: Time spent in turns and tools, not in waiting.
+    """
 
     tokens: int | None = None
     cost: Decimal | float | None = None
@@ -44,7 +50,7 @@ class Compaction:
 
 
 def in_seconds(span: Any) -> Any:
-    """Wherever seconds are taken, so is a `timedelta`."""
+    """Convert a `timedelta` to seconds. Any other value is returned as it is."""
     return span.total_seconds() if isinstance(span, timedelta) else span
 
 

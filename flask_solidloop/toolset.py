@@ -12,11 +12,20 @@ from flask_solidloop.web.mcp_blueprint import mcp_blueprint
 
 
 class Toolset(BaseToolset):
-    """Tools, prompts and resources, written once: for agents, and for outside MCP clients."""
+    """A named group of tools, prompts and resources, for agents and for outside MCP clients.
+
+    Args:
+        name: Names it in the admin, the wire log and to clients.
+        version: Reported to MCP clients.
+        instructions: Tells MCP clients how to use it.
+    """
 
     def blueprint(self, *, auth: Auth, allowed_origins: Iterable[str] = ()) -> Blueprint:
-        """Serve this toolset over HTTP, at the `url_prefix` that you register it with.
+        """Make a blueprint that serves this toolset over MCP, at the `url_prefix` you give it.
 
-        `auth(token, request)` returns who is calling, or `None` to refuse them.
+        Args:
+            auth: A function of `(token, request)` that returns who is calling, or `None` to refuse
+                them. See `bearer_token`.
+            allowed_origins: The web origins, besides loopback, whose pages may call it.
         """
         return mcp_blueprint(self, auth, allowed_origins)

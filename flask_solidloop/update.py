@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True, slots=True)
 class Update:
-    """What `loop.stream()` yields: the name and the payload of one event."""
+    """One event from `loop.stream()`: its name in `event`, such as "text", and its `data`."""
 
     event: str
     data: dict[str, Any]

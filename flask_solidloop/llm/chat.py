@@ -11,9 +11,12 @@ from flask_solidloop.content import Content
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """A model's wish to run a tool.
+    """A model's request to run a tool.
 
-    `arguments` is JSON text, so that it is replayed byte for byte. It may be cut off.
+    Args:
+        id: The provider's id for the call.
+        name: The tool's name.
+        arguments: JSON text, so that it is replayed byte for byte. It may be cut off.
     """
 
     id: str
@@ -23,21 +26,31 @@ class Call:
 
 @dataclass(slots=True)
 class ChatMessage:
-    """One message of a request. Results follow their assistant message, in the calls' order."""
+    """One message of a request. Results follow their assistant message, in the calls' order.
+
+    Args:
+        role: Who said it.
+        content: Text, or a list of text, `Image` and `Document` parts.
+        reasoning: An assistant's reasoning, as text.
+        tool_calls: The calls that an assistant made.
+        native: An assistant's `Reply.native`.
+        answers: The call that a tool message is the result of.
+        is_error: Whether that call failed.
+    """
 
     role: Literal["user", "assistant", "tool"]
     content: Content = ""
     reasoning: str = ""
     tool_calls: tuple[Call, ...] = ()
     native: dict[str, Any] | None = None
-    """An assistant message's `Reply.native`."""
     answers: Call | None = None
-    """The call that a tool message is the result of."""
     is_error: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
+    """A tool as a model is told of it: its `name`, `description` and JSON `input_schema`."""
+
     name: str
     description: str
     input_schema: dict[str, Any]
@@ -45,23 +58,39 @@ class ToolSpec:
 
 @dataclass(slots=True)
 class ModelRequest:
+    """What is sent to a model, before a dialect encodes it. Middleware has it as `turn.request`.
+
+    Args:
+        system: The system prompt.
+        messages: The history, oldest first.
+        tools: The tools that the model may call.
+        params: Merged into the body. It starts as a copy of the provider's.
+        headers: Sent with the request. It starts as a copy of the provider's.
+        output_schema: The JSON Schema that a final answer must fit.
+        reasoning_strategies: The agent's setting of that name.
+        quirks: What this loop has learned from earlier refusals: see `Dialect.learn`.
+    """
+
     system: str | None = None
     messages: list[ChatMessage] = field(default_factory=list)
     tools: list[ToolSpec] = field(default_factory=list)
     params: dict[str, Any] = field(default_factory=dict, repr=False)
-    """Passed through to the body. The engine starts it as a copy of the provider's."""
     headers: dict[str, str] = field(default_factory=dict, repr=False)
-    """Sent with the request. The engine starts it as a copy of the provider's."""
     output_schema: dict[str, Any] | None = None
-    """The JSON Schema that a final answer must fit."""
     reasoning_strategies: list[str] | None = None
     quirks: frozenset[str] = frozenset()
-    """What this loop has learned from earlier refusals: see `ProviderError.quirk`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Tokens. `prompt` includes those read from and written to the provider's cache."""
+    """The tokens that one request used.
+
+    Args:
+        prompt: All that the model read, `cached` and `cache_write` included.
+        completion: All that it wrote, reasoning included.
+        cached: Read from the provider's cache.
+        cache_write: Written to the provider's cache.
+    """
 
     prompt: int = 0
     completion: int = 0
@@ -79,22 +108,33 @@ class Finish(StrEnum):
 
 @dataclass(slots=True)
 class Reply:
+    """What a model answered, in the form that every dialect gives. Middleware has `turn.reply`.
+
+    Args:
+        content: The answer's text.
+        reasoning: The model's reasoning, as text.
+        tool_calls: The calls that it made.
+        finish: Why it stopped writing.
+        refusal: The provider's words for a refusal or a blocked prompt.
+        usage: `None` when the provider reported none.
+        model: The model that the provider says answered.
+        native: JSON that only this provider can read back, such as signed reasoning.
+        ttft: Seconds from sending the request to the first token.
+        tps: Tokens written a second.
+        meta: Becomes the message's `meta`.
+    """
+
     content: str = ""
     reasoning: str = ""
     tool_calls: list[Call] = field(default_factory=list)
     finish: Finish = Finish.STOP
     refusal: str | None = None
-    """The provider's words for a refusal or a blocked prompt."""
     usage: Usage | None = None
-    """`None` when the provider reported none."""
     model: str | None = None
     native: dict[str, Any] | None = None
-    """What only the provider that wrote it can read back, such as signed reasoning, as JSON."""
     ttft: float | None = None
-    """Seconds from sending the request to the first token."""
     tps: float | None = None
     meta: dict[str, Any] = field(default_factory=dict)
-    """Becomes the message's `meta`."""
 
 
 def is_paused(turn: Reply | ChatMessage) -> bool:

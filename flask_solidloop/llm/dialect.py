@@ -18,7 +18,7 @@ DONE: Final[JSON] = {"type": "[DONE]"}
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """Where a request goes, and how it is to be answered."""
+    """Where a request goes: the `base_url`, the `model`, and whether to `stream` the reply."""
 
     base_url: str
     """Without a trailing slash, a query or credentials."""
@@ -27,7 +27,7 @@ class Target:
 
 
 class Dialect(ABC):
-    """Writes requests and reads replies. It does no I/O and keeps no state.
+    """The base class of a model API's format. It does no I/O and keeps no state.
 
     The requests that it is given are already fit to send: tool names and call ids are portable,
     arguments are JSON objects, and `message.native` is only ever what this provider wrote.
@@ -43,28 +43,48 @@ class Dialect(ABC):
 
     @abstractmethod
     def url(self, target: Target) -> str:
-        """Where to POST. The query of the provider's `base_url` is added afterwards."""
+        """The URL to POST to for `target`. The query of `base_url` is added afterwards."""
 
     def headers(self, target: Target, api_key: str | None) -> dict[str, str]:
+        """The headers to send to `target`. By default, `api_key` as a bearer token."""
         return {"authorization": f"Bearer {api_key}"} if api_key else {}
 
     @abstractmethod
     def encode(self, request: ModelRequest, target: Target) -> JSON:
-        """The body, with the history as its last key. `request.params` are merged in afterwards."""
+        """The JSON body that sends `request` to `target`, with the history as its last key.
+
+        `request.params` are merged in afterwards.
+        """
 
     @abstractmethod
     def decode(self, body: JSON) -> Reply:
-        """Read a reply that came in one piece."""
+        """Read the `body` of a reply that came in one piece."""
 
     def decode_stream(self, events: Iterator[JSON], on_text: OnText) -> Reply:
-        """Read server-sent events. Raise a transient `ProviderError` if they end too soon."""
+        """Read a streamed reply. Raise a transient `ProviderError` if it ends too soon.
+
+        Args:
+            events: Each server-sent event's data, parsed.
+            on_text: Call it with the kind and the text of each piece, as it arrives.
+        """
         raise NotImplementedError(f"{type(self).__name__} reads no streams. Pass stream=False.")
 
     def carry(self, blocks: Any, reasoning: str, request: ModelRequest) -> Any:
-        """Which of a past turn's `native["blocks"]` go back, under the request's strategies."""
+        """Return the part of a past turn's native blocks to send back, or `None`.
+
+        Args:
+            blocks: That turn's `native["blocks"]`.
+            reasoning: Its reasoning, as text.
+            request: The request being built, whose `reasoning_strategies` decide.
+        """
         strategies = request.reasoning_strategies or ()
         return blocks if "echo" in strategies or f"{self.name}_signed" in strategies else None
 
     def learn(self, refusal: str, request: ModelRequest) -> str | None:
-        """A name for what to do differently after a 400, to be found in `request.quirks`."""
+        """Name what to do differently after a 400 or 422, or return `None` to let it fail.
+
+        Args:
+            refusal: The provider's words.
+            request: What was refused. It is sent again with that name in its `quirks`.
+        """
         return None

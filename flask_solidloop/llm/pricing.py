@@ -15,7 +15,14 @@ from flask_solidloop.llm.chat import Usage
 
 @dataclass(frozen=True, kw_only=True)
 class Price:
-    """Dollars per million tokens. `cached` and `cache_write` default to `input`."""
+    """What a model costs, in dollars per million tokens.
+
+    Args:
+        input: For the prompt.
+        output: For the completion.
+        cached: For prompt tokens read from the cache. By default as `input`.
+        cache_write: For prompt tokens written to the cache. By default as `input`.
+    """
 
     input: Decimal | float | str
     output: Decimal | float | str
@@ -32,15 +39,16 @@ class Price:
                 f"Price({field.name}={value!r}) needs dollars per million tokens, such as 2.5."
             )
 
-    def cost(self, usage: Usage) -> Decimal:
-        usage = _consistent(usage)
-        items = [
-            (usage.prompt - usage.cached - usage.cache_write, self.input),
-            (usage.cached, self.input if self.cached is None else self.cached),
-            (usage.cache_write, self.input if self.cache_write is None else self.cache_write),
-            (usage.completion, self.output),
-        ]
-        return sum((tokens * Decimal(str(rate)) for tokens, rate in items), Decimal()) / 1_000_000
+
+def cost_at(price: Price, usage: Usage) -> Decimal:
+    usage = _consistent(usage)
+    items = [
+        (usage.prompt - usage.cached - usage.cache_write, price.input),
+        (usage.cached, price.input if price.cached is None else price.cached),
+        (usage.cache_write, price.input if price.cache_write is None else price.cache_write),
+        (usage.completion, price.output),
+    ]
+    return sum((tokens * Decimal(str(rate)) for tokens, rate in items), Decimal()) / 1_000_000
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from flask_solidloop.limits import in_seconds
 from flask_solidloop.llm.chat import Usage
 from flask_solidloop.llm.dialect import Dialect
 from flask_solidloop.llm.dialects import DIALECTS
-from flask_solidloop.llm.pricing import Listing, Price, find_listing
+from flask_solidloop.llm.pricing import Listing, Price, cost_at, find_listing
 
 _LOCAL_DOMAINS = (".localhost", ".local", ".internal", ".lan", ".home.arpa", ".svc", ".ts.net")
 
@@ -27,9 +27,20 @@ _LOCAL_DOMAINS = (".localhost", ".local", ".internal", ".lan", ".home.arpa", ".s
 class Provider:
     """A model behind an HTTP API.
 
-    The address and the key default to the dialect's environment variables, read on each request.
-    A key from the environment never goes to a `base_url` given here.
-    With no `dialect` it speaks chat completions, and Responses where the model demands that.
+    Args:
+        model: The model's name at that API.
+        dialect: "openai", "openai_responses", "anthropic", "gemini" or a `Dialect`. By default chat
+            completions, and Responses where the model demands that.
+        base_url: By default from the dialect's environment variable, or else its vendor's.
+        api_key: The key, or a function that returns it. By default from the environment, but never
+            for a `base_url` given here.
+        stream: Whether to ask for the reply as a stream.
+        params: Merged into each request's body, such as `{"temperature": 0}`.
+        headers: Sent with each request.
+        read_timeout: Seconds of silence after which a request is retried.
+        price: By default it is looked up by the model's name.
+        context_window: The tokens that the model holds. By default it is looked up.
+        transport: An httpx transport, such as one with a client certificate.
     """
 
     def __init__(
@@ -81,6 +92,7 @@ class Provider:
 
     @property
     def is_priced(self) -> bool:
+        """Whether a price is known, given or looked up, so that turns get a `cost`."""
         return self.price is not None or self._listed_price(self.model) is not None
 
     @property
@@ -92,12 +104,13 @@ class Provider:
         return listing.window if listing else None
 
     def cost(self, usage: Usage | None, model: str | None = None) -> Decimal | None:
-        """Dollars, or `None` if unknown. `model` is the one that the reply names."""
+        """The dollars that `usage` costs, or `None` if unknown. `model` is the reply's own."""
         if usage is None:
             return None
-        price = self.price or self._listed_price(model or self.model)
-        price = price or self._listed_price(self.model)
-        return price.cost(usage) if price else None
+        if self.price:
+            return cost_at(self.price, usage)
+        listing = self._listed_price(model or self.model) or self._listed_price(self.model)
+        return listing.cost(usage) if listing else None
 
     def check(self) -> None:
         """Raise `ConfigurationError` if the address is malformed or a needed key is missing."""
@@ -115,6 +128,7 @@ class Provider:
 
 
 def address_of(provider: Provider) -> SplitResult:
+    """The base URL, read now from the provider, the environment or the dialect."""
     variable = provider.dialect.base_url_variable
     text = (
         provider._base_url or (variable and os.environ.get(variable)) or provider.dialect.base_url
@@ -132,7 +146,7 @@ def address_of(provider: Provider) -> SplitResult:
 
 
 def key_of(provider: Provider, *, required: bool) -> str | None:
-    """`required` applies at the dialect's own address alone: local servers need no key."""
+    """The API key, read now. If `required`, a missing one raises, but only at the vendor's URL."""
     variables = () if provider._base_url else provider.dialect.key_variables
     key = provider._api_key() if callable(provider._api_key) else provider._api_key
     if not isinstance(key, str | None):

@@ -1,4 +1,4 @@
-"""Sorts what providers report into faults that pass, faults that stay, and a full context."""
+"""Classifies a provider's errors as transient, permanent, or an overflow of the context."""
 
 from __future__ import annotations
 
@@ -58,6 +58,8 @@ _RETRY_DELAY = re.compile(r'"retryDelay":\s*"([\d.]+)s"')
 
 
 class Fault(StrEnum):
+    """What kind of `ProviderError` it is, which decides whether the turn is retried."""
+
     TRANSIENT = "transient"
     PERMANENT = "permanent"
     OVERFLOW = "overflow"
@@ -65,7 +67,15 @@ class Fault(StrEnum):
 
 
 class ProviderError(SolidLoopError):
-    """A request that brought no reply. Its text has the provider's own words, redacted."""
+    """A request to a model that brought no usable reply.
+
+    Args:
+        message: The provider's own words. They are redacted before they are stored.
+        fault: Whether to retry, to fail, or to compact the history.
+        status: The HTTP status, which is 200 for an error inside a stream.
+        retry_after: The seconds that the provider asked us to wait.
+        quirk: What `Dialect.learn` named. The request is sent again with it in `quirks`.
+    """
 
     def __init__(
         self,
@@ -79,11 +89,8 @@ class ProviderError(SolidLoopError):
         super().__init__(message)
         self.fault = fault
         self.status = status
-        """The HTTP status, which is 200 for an error inside a stream."""
         self.retry_after = retry_after
-        """The seconds that the provider asked us to wait."""
         self.quirk = quirk
-        """What the refusal taught us. With it in `request.quirks`, a retry may succeed."""
         self._discarded = DiscardedReply()
 
 

@@ -11,5 +11,5 @@ class BaseToolset(Catalog):
     """All of a `Toolset` but its blueprint."""
 
     def deliver(self, message: dict[str, Any], ctx: CallContext) -> dict[str, Any] | None:
-        """Answer one JSON-RPC message, whoever sent it. A notification gets `None`."""
+        """Answer one JSON-RPC `message` from the caller in `ctx`. A notification gets `None`."""
         return methods.dispatch(self, message, ctx)

@@ -40,7 +40,28 @@ class Catalog:
     @overload
     def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
     def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
-        """Offer a function as a tool. Its type hints and docstring describe it to the model."""
+        """Offer a function as a tool, as a decorator with or without options.
+
+        Args:
+            function: Its type hints and docstring describe it to the model.
+            name: What callers call it. By default the function's name.
+            description: What it does, for the model. By default the function's docstring.
+            input_schema: A JSON Schema to use in place of the one made from the type hints.
+            timeout: Seconds that a call in a loop may take; 600 by default.
+            requires_approval: `True`, or a function of `(arguments, ctx)`, to have a person approve
+                a call first.
+            if_interrupted: "retry", "report" or "ask": what follows a call whose outcome is
+                unknown.
+            atomic: Turn the tool's own commits into savepoints, so that its writes commit with its
+                result.
+            needs_loop: Do not offer it to outside clients. Set it on a tool that defers.
+            read_only: It changes nothing, so it runs beside other calls, and again after an
+                interruption.
+            idempotent: Running it twice is harmless, so it runs again after an interruption.
+            title: A name for people, which MCP clients show.
+            destructive: Tells MCP clients that it may delete or overwrite something.
+            open_world: Tells MCP clients that it reaches outside systems.
+        """
 
         def register(function: F) -> F:
             tool = Tool(function, **options)
@@ -60,7 +81,13 @@ class Catalog:
     def prompt(
         self, function: Any = None, /, *, name: str | None = None, description: str | None = None
     ) -> Any:
-        """Offer a function as a prompt, which clients show their user as a command."""
+        """Offer a function as a prompt, which MCP clients show their user as a command.
+
+        Args:
+            function: Returns the opening messages: see `Prompt`.
+            name: By default the function's name.
+            description: By default the function's docstring.
+        """
 
         def register(function: F) -> F:
             prompt = Prompt(function, name=name, description=description)
@@ -77,7 +104,14 @@ class Catalog:
         description: str | None = None,
         media_type: str | None = None,
     ) -> Callable[[F], F]:
-        """Offer what a function returns at `uri`, which may name its parameters as `{name}`."""
+        """Offer what the decorated function returns as a resource.
+
+        Args:
+            uri: Its address. `{name}` passes one segment to that parameter, `{+name}` a path.
+            name: By default the function's name.
+            description: By default the function's docstring.
+            media_type: The type of what it returns.
+        """
         if not isinstance(uri, str) or ":" not in uri:
             raise ConfigurationError('A resource needs a URI: @toolset.resource("docs://faq").')
 
@@ -91,25 +125,30 @@ class Catalog:
         return register
 
     def available_tools(self, ctx: CallContext) -> Iterable[Tool]:
-        """The tools that this caller may list and call."""
+        """The tools that the caller in `ctx` may list and call. Override it to vary them."""
         return list(self._tools.values())
 
     def find_tool(self, name: str, ctx: CallContext) -> Tool | None:
+        """The available tool called `name`, for the caller in `ctx`, or `None`."""
         return next((tool for tool in self.available_tools(ctx) if tool.name == name), None)
 
     def available_prompts(self, ctx: CallContext) -> Iterable[Prompt]:
-        """The prompts that this caller may list and get."""
+        """The prompts that the caller in `ctx` may list and get. Override it to vary them."""
         return list(self._prompts.values())
 
     def find_prompt(self, name: str, ctx: CallContext) -> Prompt | None:
+        """The available prompt called `name`, for the caller in `ctx`, or `None`."""
         return next((prompt for prompt in self.available_prompts(ctx) if prompt.name == name), None)
 
     def on_initialize(self, params: dict[str, Any], ctx: CallContext) -> str | None:
-        """A caller opens a session. Return its id, which tools then see as `ctx.session_id`."""
+        """Called when a caller opens a session, with the `params` of its `initialize` request.
+
+        Return the id that tools then see as `ctx.session_id`, or raise `ToolError` to refuse.
+        """
         return None
 
     def result(self, message: dict[str, Any], result: dict[str, Any]) -> dict[str, Any]:
-        """The reply that gives `message` this result, in the form of its protocol version."""
+        """Build the reply that answers `message` with `result`, in its protocol version."""
         if protocol.is_modern(message):
             result = _modern_result(self, message["method"], result)
         return protocol.success(message, result)
@@ -117,7 +156,7 @@ class Catalog:
     def error(
         self, message: dict[str, Any], code: int, text: str, data: Any = None
     ) -> dict[str, Any]:
-        """The reply that refuses `message` with a JSON-RPC error."""
+        """Build the reply that refuses `message` with a JSON-RPC `code`, `text` and `data`."""
         return protocol.failure(message, code, text, data)
 
     def _add(self, registry: dict[str, T], key: str, entry: T) -> None:

@@ -14,7 +14,15 @@ if TYPE_CHECKING:
 
 
 class CallContext:
-    """Annotate a parameter of a tool, prompt or resource with it. The caller never sees it."""
+    """Tells a tool, prompt or resource who is calling. Annotate a parameter with it to get it.
+
+    Make one yourself only to call such a function directly, as in a test.
+
+    Args:
+        principal: Who is calling.
+        idempotency_key: By default a new UUID.
+        attempt: Which try at the call this is, from 1.
+    """
 
     principal: Any
     """Who is calling: an agent's `mcp_principal`, or what the blueprint's `auth` returned."""
@@ -53,7 +61,11 @@ class CallContext:
         return False
 
     def defer(self, timeout: float | None = None) -> NoReturn:
-        """Park the call, holding no thread, until someone completes or fails it."""
+        """Leave the tool, and have the call wait for `tool_call.complete()` or `.fail()`.
+
+        The tool's writes commit, and no thread is held. After `timeout` seconds the call's outcome
+        counts as unknown.
+        """
         raise ToolError(
             "This tool answers later, and the call of an outside caller cannot be deferred. "
             "Only an agent's loop can use it."

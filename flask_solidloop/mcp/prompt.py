@@ -13,10 +13,13 @@ from flask_solidloop.mcp.signature import Signature
 
 
 class Prompt:
-    """What `@toolset.prompt` makes.
+    """A function that writes a conversation's opening, as `@toolset.prompt` registers it.
 
-    The function returns content, which the user says, or a list of such and of
-    `{"role": "assistant", "content": ...}`.
+    Args:
+        function: Returns content, which the user says, or a list of such content and of `{"role":
+            "assistant", "content": ...}`.
+        name: By default the function's name.
+        description: By default the function's docstring.
     """
 
     def __init__(
@@ -27,7 +30,6 @@ class Prompt:
         description: str | None = None,
     ) -> None:
         self._signature = signature = Signature(function)
-        self.function = function
         self.name = name or signature.name
         self.description = description or signature.description
         arguments = [

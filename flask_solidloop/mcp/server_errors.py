@@ -15,7 +15,14 @@ class McpFault(SolidLoopError):
 
 
 class McpError(McpFault):
-    """The server answered with an error: a JSON-RPC `code`, an HTTP `status`, or both."""
+    """An MCP server answered with an error.
+
+    Args:
+        message: What it said.
+        code: The JSON-RPC error code, if any.
+        data: The JSON-RPC error's data, if any.
+        status: The HTTP status, if any.
+    """
 
     def __init__(
         self, message: str, code: int | None = None, data: Any = None, status: int | None = None
@@ -27,7 +34,12 @@ class McpError(McpFault):
 
 
 class McpUnavailable(McpFault):
-    """The request surely had no effect, and may succeed later."""
+    """A request to an MCP server surely had no effect, and may succeed later.
+
+    Args:
+        message: What went wrong.
+        retry_after: Seconds to wait before the next try.
+    """
 
     def __init__(self, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
@@ -35,8 +47,8 @@ class McpUnavailable(McpFault):
 
 
 class McpInterrupted(McpFault):
-    """The request was sent, and nobody knows what became of it."""
+    """A request was sent to an MCP server, and nobody knows whether it took effect."""
 
 
 class McpTimeout(McpFault):
-    """The request was sent, and no answer came in time."""
+    """A request was sent to an MCP server, and no answer came in time. It may have taken effect."""

@@ -26,7 +26,21 @@ from flask_solidloop.redaction import Redactor
 
 
 class McpServer:
-    """A toolset or your own `Transport`, with options. These use the server's own tool names."""
+    """An entry of `Agent.mcps` that gives options to a toolset, or to a transport of yours.
+
+    Args:
+        name: Names the server in the loop's sessions and wire log.
+        transport: A `Toolset`, or any `Transport`.
+        prefix: "bank" offers the server's `pay` to the model as `bank_pay`.
+        tools: The only tools to offer, by the server's own names. By default all.
+        required_tools: The loop fails if the server lacks one of these.
+        requires_approval: `True`, tool names, or a function of `(arguments, ctx)`.
+        if_interrupted: "retry", "report" or "ask": what follows a call whose outcome is unknown.
+        timeout: Seconds for one request; 60 by default.
+        initialize_params: Merged into the params of the `initialize` request.
+        trusted: Believe the server's read-only and idempotent hints.
+        stateless: It keeps nothing between calls, so the model is not told of a lost session.
+    """
 
     def __init__(self, name: str, transport: Transport, **options: Unpack[ServerOptions]) -> None:
         if not hasattr(transport, "deliver") or isinstance(transport, type):
@@ -61,7 +75,23 @@ class McpServer:
 
 
 class HttpServer(McpServer):
-    """A server at a URL. `token` may be a function, of nothing or of the `CallContext`."""
+    """An entry of `Agent.mcps` for an MCP server that speaks Streamable HTTP.
+
+    Args:
+        name: Names the server in the loop's sessions and wire log.
+        url: Its endpoint.
+        token: A bearer token, or a function of nothing or of the `CallContext` that returns one.
+        headers: Sent with each request.
+        prefix: "bank" offers the server's `pay` to the model as `bank_pay`.
+        tools: The only tools to offer, by the server's own names. By default all.
+        required_tools: The loop fails if the server lacks one of these.
+        requires_approval: `True`, tool names, or a function of `(arguments, ctx)`.
+        if_interrupted: "retry", "report" or "ask": what follows a call whose outcome is unknown.
+        timeout: Seconds for one request; 60 by default.
+        initialize_params: Merged into the params of the `initialize` request.
+        trusted: Believe the server's read-only and idempotent hints.
+        stateless: It keeps nothing between calls, so the model is not told of a lost session.
+    """
 
     def __init__(
         self,
@@ -106,7 +136,23 @@ class HttpServer(McpServer):
 
 
 class StdioServer(McpServer):
-    """A program that is started for each loop. It gets `env`, and none of the app's secrets."""
+    """An entry of `Agent.mcps` for an MCP server that is a program, started for each loop.
+
+    Args:
+        name: Names the server in the loop's sessions and wire log.
+        command: The program and its arguments, as a list or as one line.
+        env: Its variables. Of the app's own it gets only `PATH`, `HOME` and the like.
+        cwd: Its working directory.
+        prefix: "bank" offers the server's `pay` to the model as `bank_pay`.
+        tools: The only tools to offer, by the server's own names. By default all.
+        required_tools: The loop fails if the server lacks one of these.
+        requires_approval: `True`, tool names, or a function of `(arguments, ctx)`.
+        if_interrupted: "retry", "report" or "ask": what follows a call whose outcome is unknown.
+        timeout: Seconds for one request; 60 by default.
+        initialize_params: Merged into the params of the `initialize` request.
+        trusted: Believe the server's read-only and idempotent hints.
+        stateless: It keeps nothing between calls, so the model is not told of a lost session.
+    """
 
     def __init__(
         self,

@@ -63,12 +63,31 @@ class Policy:
 
 
 class Tool:
-    """What `@toolset.tool` makes. Build one yourself for a catalogue that changes at run time."""
+    """A function with its schema and options. Build one for a toolset that changes at run time.
+
+    Args:
+        function: Its type hints and docstring describe it to the model.
+        name: What callers call it. By default the function's name.
+        description: What it does, for the model. By default the function's docstring.
+        input_schema: A JSON Schema to use in place of the one made from the type hints.
+        timeout: Seconds that a call in a loop may take; 600 by default.
+        requires_approval: `True`, or a function of `(arguments, ctx)`, to have a person approve a
+            call first.
+        if_interrupted: "retry", "report" or "ask": what follows a call whose outcome is unknown.
+        atomic: Turn the tool's own commits into savepoints, so that its writes commit with its
+            result.
+        needs_loop: Do not offer it to outside clients. Set it on a tool that defers.
+        read_only: It changes nothing, so it runs beside other calls, and again after an
+            interruption.
+        idempotent: Running it twice is harmless, so it runs again after an interruption.
+        title: A name for people, which MCP clients show.
+        destructive: Tells MCP clients that it may delete or overwrite something.
+        open_world: Tells MCP clients that it reaches outside systems.
+    """
 
     def __init__(self, function: Callable[..., Any], **options: Unpack[ToolOptions]) -> None:
         check_options(options, ToolOptions)
         self._signature = signature = Signature(function)
-        self.function = function
         self.name = options.get("name") or signature.name
         if not re.fullmatch(r"[\w./-]{1,128}", self.name):
             raise ConfigurationError(
@@ -86,11 +105,11 @@ class Tool:
         given = options.get("input_schema")
         self._schema_given = given is not None
         self.input_schema = signature.schema if given is None else checked_schema(given, self.name)
-        self._output, self.output_schema = output_of(signature.returns)
+        self._output, self._output_schema = output_of(signature.returns)
         hints = {hint: bool(options.get(key)) for key, hint in _HINTS.items() if key in options}
         optional = {
             "title": options.get("title"),
-            "outputSchema": self.output_schema,
+            "outputSchema": self._output_schema,
             "annotations": hints,
         }
         self._listing: Json = {
@@ -143,11 +162,11 @@ def run_tool(tool: Tool, arguments: Any, ctx: CallContext) -> Json:
         return tool_result(value)
     structured = to_declared_type(tool._output, value)
     result = tool_result(structured)
-    return result | {"structuredContent": structured} if tool.output_schema else result
+    return result | {"structuredContent": structured} if tool._output_schema else result
 
 
 def check_options(options: Any, declared: type) -> None:
-    """A mistyped `requires_approval` must not pass in silence."""
+    """Refuse an unknown option, so that a mistyped `requires_approval` is not ignored."""
     for name in options.keys() - declared.__annotations__.keys():
         advice = did_you_mean(name, declared.__annotations__)
         raise ConfigurationError(f"There is no option {name!r}. {advice}")

@@ -34,7 +34,10 @@ class Transport(Protocol):
     """
 
     def deliver(self, message: dict[str, Any], ctx: CallContext, /) -> dict[str, Any] | None:
-        """Send one JSON-RPC message and return its reply, or `None` for a notification."""
+        """Send one JSON-RPC `message` for the caller in `ctx`, and return the reply.
+
+        Return `None` for a notification.
+        """
 
 
 @dataclass(slots=True)
@@ -68,7 +71,7 @@ class Exchange:
 
 
 class Channel:
-    """One client's line to a server, open for one operation."""
+    """Sends one client's messages to a server. It is open for one operation."""
 
     redactor: Redactor
 

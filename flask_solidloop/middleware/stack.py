@@ -32,10 +32,10 @@ class Stack(Generic[T]):
         return f"<Stack {', '.join(self)}>"
 
     def use(self, layer: Layer, *, live_text: bool = False) -> Layer:
-        """Add a layer just outside `event_logging`. It works as a decorator too.
+        """Add `layer` just outside `event_logging`. It works as a decorator too.
 
-        Viewers get a reply's text once the layers have passed it. With `live_text=True` this
-        layer does not hold it back.
+        Viewers get a reply's text once the layers have passed it. With `live_text=True` this layer
+        does not hold it back.
         """
         inner = (index for index, name in enumerate(self) if name in self._inner)
         return self._put(layer, next(inner, len(self._layers)), live_text)

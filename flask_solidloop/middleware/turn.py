@@ -66,9 +66,10 @@ def set_request(turn: Turn, provider: Provider, request: ModelRequest) -> None:
 
 
 def parse_xml_tool_calls(turn: Turn, call_next: Next[Turn]) -> None:
-    """A middleware that turns each `<tool_call>` in a reply's text into a real call.
+    """A middleware that turns each `<tool_call>` in `turn.reply` into a real call.
 
-    Add it with `stack.use(parse_xml_tool_calls)`, for a model that writes its calls that way.
+    Add it with `stack.use(parse_xml_tool_calls)`, for a model that writes its calls in its text.
+    The stack supplies `call_next`.
     """
     call_next(turn)
     if turn.reply and not turn.is_compaction:

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class LoopStatus(StrEnum):
+    """The values of `loop.status`. Each member equals its text."""
+
     QUEUED = "queued"
     RUNNING = "running"
     WAITING = "waiting"
@@ -14,14 +16,18 @@ class LoopStatus(StrEnum):
 
     @property
     def is_live(self) -> bool:
+        """Whether it is queued, running or waiting."""
         return self in ("queued", "running", "waiting")
 
     @property
     def has_ended(self) -> bool:
+        """Whether it has completed, failed or stopped."""
         return self in ("completed", "failed", "stopped")
 
 
 class WaitingFor(StrEnum):
+    """The values of `loop.waiting_for`: why a waiting loop has no step to run."""
+
     APPROVAL = "approval"
     DECISION = "decision"
     """A person has to settle an interrupted call."""
@@ -33,6 +39,7 @@ class WaitingFor(StrEnum):
 
     @property
     def needs_a_person(self) -> bool:
+        """Whether the loop goes on only once somebody approves or decides a call."""
         return self in ("approval", "decision")
 
 
@@ -63,12 +70,16 @@ class Reason(StrEnum):
 
 
 class Role(StrEnum):
+    """The values of `message.role`: who said it."""
+
     USER = "user"
     ASSISTANT = "assistant"
     TOOL = "tool"
 
 
 class MessageStatus(StrEnum):
+    """The values of `message.status`. Only a completed message is in the history."""
+
     PENDING = "pending"
     STREAMING = "streaming"
     COMPLETED = "completed"
@@ -77,6 +88,8 @@ class MessageStatus(StrEnum):
 
 
 class CallStatus(StrEnum):
+    """The values of `tool_call.status`: due or running, waiting for something, or closed."""
+
     PENDING = "pending"
     RUNNING = "running"
 
@@ -92,11 +105,13 @@ class CallStatus(StrEnum):
 
     @property
     def is_open(self) -> bool:
-        """It has no result yet."""
+        """Whether the call has no result yet."""
         return self not in ("completed", "failed", "rejected", "cancelled")
 
 
 class EventKind(StrEnum):
+    """The values of `event.kind`: a request to a model, to an MCP server, or from a client."""
+
     MODEL = "model"
     MCP = "mcp"
     INBOUND = "inbound"

@@ -26,7 +26,7 @@ def run_jobs() -> int:
 
 
 def skip_time(span: float | timedelta) -> None:
-    """Brings back-offs, schedules, deferrals' timeouts and leases that many seconds nearer."""
+    """Bring retries, schedules, deferrals' timeouts and leases nearer by `span` seconds."""
     _end_transaction("skip_time")
     with current_runtime().engine.begin() as connection:
         backdate(connection, span if isinstance(span, timedelta) else timedelta(seconds=span))

@@ -31,8 +31,11 @@ exec "$@" </dev/null
 class LocalPostgres:
     """A PostgreSQL server that runs inside a `with` block and never outlives this process.
 
-    Its data is kept in the folder `data`, or thrown away if there is none. `settings` are those
-    of postgresql.conf, and `binaries` is the folder of the `initdb` and `postgres` to run.
+    Args:
+        data: The folder to keep its data in. Without one, the data is thrown away.
+        fsync: `False` is faster, and unsafe if the machine crashes.
+        settings: Those of postgresql.conf.
+        binaries: The folder of the `initdb` and `postgres` to run.
     """
 
     def __init__(

@@ -38,7 +38,10 @@ class UnscriptedRequest(AssertionError):
 
 
 class Script(httpx.BaseTransport):
-    """The replies that are left, and the requests so far. It is also an httpx transport."""
+    """A scripted model, as `script()` returns it. It is also an httpx transport.
+
+    `replies` holds the answers that are left, and `requests` the body of each request so far.
+    """
 
     def __init__(self, *replies: Scripted) -> None:
         self.replies: deque[Scripted] = deque(replies)
@@ -96,18 +99,18 @@ class Script(httpx.BaseTransport):
 
 
 def call(name: str, /, **arguments: Any) -> Call:
-    """A scripted model's call of a tool."""
+    """A scripted reply that calls the tool `name` with these `arguments`."""
     if not isinstance(name, str):
         raise TypeError(f'call() takes the name of a tool, as in call("refund"), not {name!r}.')
     return Call("", name, to_json(arguments).decode())
 
 
 def script(agent: type[Any], *replies: Scripted) -> Script:
-    """Answer the agent's next requests in the current app, in order. A second call appends.
+    """Answer the next requests of `agent` with `replies`, in order. A second call appends.
 
-    A reply is text, a `call(...)`, or a list of those; a dict or a Pydantic model, sent as JSON;
-    a `Reply`, to set reasoning, usage or the finish; an `httpx.Response`; an exception to raise,
-    such as `httpx.ConnectError`; or a function of the request's body that returns one of these.
+    A reply is text, a `call(...)`, or a list of those; a dict or a Pydantic model, sent as JSON; a
+    `Reply`, to set reasoning, usage or the finish; an `httpx.Response`; an exception to raise, such
+    as `httpx.ConnectError`; or a function of the request's body that returns one of these.
     """
     if not (isinstance(agent, type) and issubclass(agent, Agent)):
         raise TypeError(f"script() takes an agent's class first, not {agent!r}.")

@@ -1,4 +1,4 @@
-"""Who is at an MCP endpoint. Whatever is in doubt is refused."""
+"""Authenticates the callers of an MCP endpoint. Whatever is in doubt is refused."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/*?#\s]+")
 
 
 def bearer_token(secret: str) -> Auth:
-    """An `auth` that admits whoever sends this secret, as the principal `"bearer_token"`."""
+    """Make an `auth` that admits whoever sends `secret`, as the principal `"bearer_token"`."""
     if not isinstance(secret, str) or not _BEARER.fullmatch(f"Bearer {secret.strip()}"):
         raise ConfigurationError(
             "bearer_token needs a secret of ASCII text, and it cannot be empty. Make one with "

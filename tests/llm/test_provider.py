@@ -111,7 +111,9 @@ def test_a_price_is_looked_up_and_never_made_up():
 
 
 def test_more_cached_tokens_than_the_prompt_had_cost_no_more_than_the_prompt():
-    assert Price(input=10, output=0, cached=1).cost(Usage(100, 0, 150)) == Decimal("0.0001")
+    assert Provider("m", price=Price(input=10, output=0, cached=1)).cost(
+        Usage(100, 0, 150)
+    ) == Decimal("0.0001")
 
 
 @each_dialect

@@ -20,12 +20,12 @@ from flask_solidloop.testing import fixtures
 
 PINNED = Path(__file__).with_suffix(".txt")
 HEADER = """\
-# The public API of Flask-SolidLoop. What is here is kept for good, and nothing else is promised.
-# Written by `python -m tests.release.api`.
+# The public API of Flask-SolidLoop. The manual shows every name here, and a program that follows
+# the manual keeps working. Written by `python -m tests.release.api`.
 """
 PROTOCOLS = ("__call__", "__enter__", "__iter__", "__len__", "__contains__")
-SQLALCHEMYS_OWN = ("metadata", "registry", "type_annotation_map")
-HANDED_TO_USERS = ("Stack", "ToolRun", "Turn")
+OF_OTHER_LIBRARIES = ("metadata", "registry", "type_annotation_map", "handle_request")
+HANDED_TO_USERS = ("Pruned", "Stack", "ToolRun", "Turn", "Update")
 
 
 def describe():
@@ -63,6 +63,25 @@ def members(cls):
     }
 
 
+def undocumented(name, value):
+    """What a tooltip would lack: the docstring of this name or of a method, or an argument."""
+    is_class = inspect.isclass(value)
+    # From the source, since dataclasses and enums make a docstring up.
+    docstring = ast.get_docstring(ast.parse(textwrap.dedent(inspect.getsource(value))).body[0])
+    own = members(value) if is_class else {}
+    function = own.pop("__init__", None) if is_class else value
+    if not docstring:
+        yield name
+    elif function and name not in HANDED_TO_USERS:
+        for argument in re.findall(r"(?:^\(|, )\**(\w+)", _signature(function, defaults=False)):
+            if not re.search(rf"`\**{argument}[`=.]|^ *\**{argument}:", docstring, re.M):
+                yield f"{name}({argument})"
+    for member, each in own.items():
+        each = getattr(each, "__func__", each)
+        if inspect.isfunction(each) and member not in PROTOCOLS + OF_OTHER_LIBRARIES:
+            yield from undocumented(f"{name}.{member}", each)
+
+
 def _module(module):
     for name in sorted(module.__all__):
         value = getattr(module, name)
@@ -74,7 +93,7 @@ def _class(cls):
     yield f"class {cls.__name__}" + (f"({bases[0]})" if bases else "")
     for name, value in members(cls).items():
         value = getattr(value, "__func__", value)
-        if name in SQLALCHEMYS_OWN or (name == "__init__" and cls.__name__ in HANDED_TO_USERS):
+        if name in OF_OTHER_LIBRARIES or (name == "__init__" and cls.__name__ in HANDED_TO_USERS):
             continue
         if isinstance(value, Enum) and issubclass(cls, Enum):
             yield f"    {name} = {value.value!r}"
@@ -86,7 +105,7 @@ def _class(cls):
             yield f"    {name}"
 
 
-def _signature(function):
+def _signature(function, *, defaults=True):
     """Without types, which each Python prints in its own way. tests/typing holds those."""
     shown = []
     for each in inspect.signature(function).parameters.values():
@@ -100,6 +119,8 @@ def _signature(function):
             ]
         elif each.name not in ("self", "cls"):
             shown.append(each.replace(annotation=each.empty))
+    if not defaults:
+        shown = [each.replace(default=each.empty) for each in shown]
     return str(inspect.Signature(shown)).replace("Ellipsis", "...")
 
 

@@ -128,4 +128,5 @@ class Metered:
 
     @property
     def tokens_total(self) -> int:
+        """The prompt and completion tokens together."""
         return self.tokens_prompt + self.tokens_completion

@@ -28,7 +28,10 @@ if TYPE_CHECKING:
 
 
 class Event(Base, About):
-    """Credentials are redacted before it is stored. Only an inbound event has a subject."""
+    """One request and its response in the wire log, with credentials redacted.
+
+    It belongs to a loop, unless it came from an outside MCP client. Only then has it a subject.
+    """
 
     __tablename__ = "events"
     __table_args__ = (
@@ -89,6 +92,7 @@ class Event(Base, About):
 
     @property
     def response(self) -> str:
+        """The body that came back."""
         return self._text(self._response_body)
 
     def _text(self, body: bytes) -> str:

@@ -13,7 +13,7 @@ from flask_solidloop.store.models.event import Event
 
 
 class McpInboundSession(Base, About):
-    """Its subject is the principal who opened it."""
+    """An outside MCP client's session with a toolset. Its subject is who opened it."""
 
     __tablename__ = "mcp_inbound_sessions"
     __table_args__ = (

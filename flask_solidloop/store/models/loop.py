@@ -44,7 +44,10 @@ Output = TypeVar("Output", default=Any)
 
 
 class Loop(Base, About, Metered, Work, Generic[Output]):
-    """Every call that changes a loop joins the transaction of `db.session`. The caller commits."""
+    """One conversation of an agent, with its status, history and cost. `Agent.start` makes one.
+
+    Every method that changes a loop joins the transaction of `db.session`, and you commit.
+    """
 
     __tablename__ = "loops"
     # No index covers a column that a step changes, so that steps update the row in place.
@@ -150,9 +153,11 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
 
     @classmethod
     def for_subject(cls, subject: object, *, children: bool = False) -> sa.Select[Any]:
-        """A `select` of the loops about this row, the newest first.
+        """Return a `select` of the loops about one of your rows, the newest first.
 
-        It leaves out those of an earlier row with the same key, and by default those of sub-agents.
+        Args:
+            subject: The row. Loops of an earlier row with the same key are left out.
+            children: Include the loops of sub-agents.
         """
         table, key = subjects.identify(subject)
         about = sa.select(cls).where(cls.subject_type == table, cls.subject_id == key)
@@ -179,7 +184,13 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
         return list(self._session.scalars(waiting.join(Loop).where(family).order_by(ToolCall.id)))
 
     def send(self, content: Content, *, key: str | None = None, at: When = None) -> Message:
-        """Steers the next turn of a live loop, reopens an ended one, and waits on a paused one."""
+        """Add a user message. It steers a live loop, reopens an ended one, and waits if paused.
+
+        Args:
+            content: Text, or a list of text, `Image` and `Document` parts.
+            key: The same key returns the first message, and sends no other.
+            at: When to deliver it: a `timedelta`, or a `datetime` with a time zone.
+        """
         return verbs().send(self, content, key, at)
 
     def pause(self) -> None:
@@ -195,14 +206,15 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
         verbs().control(self, "stop")
 
     def freeze(self) -> None:
-        """From now on it takes no work or messages, and is never pruned."""
+        """Keep the loop as it is: until `unfreeze`, it takes no work or messages, nor is pruned."""
         verbs().control(self, "freeze")
 
     def unfreeze(self) -> None:
+        """Undo `freeze`. A loop that was paused only by freezing goes on."""
         verbs().control(self, "unfreeze")
 
     def fork(self, message: Message) -> Loop[Output]:
-        """A new, paused loop with the history up to this message. No past tool runs again."""
+        """Make a new, paused loop with the history up to `message`. No past tool runs again."""
         return verbs().fork(self, message)
 
     def update_state(self, /, **values: Any) -> None:
@@ -214,12 +226,19 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
         verbs().control(self, "delete")
 
     def wait(self, timeout: float | None = None) -> Self:
-        """Returns once the loop has ended, has paused or needs a person."""
+        """Block until the loop has ended, has paused or needs a person, and return it.
+
+        Commit first. After `timeout` seconds it raises `TimeoutError`.
+        """
         verbs().wait(self, timeout)
         return self
 
     def stream(self, *, include: Iterable[str] = ("text", "status")) -> Iterator[Update]:
-        """Yields live updates until `wait` would return. `"reasoning"` and `"tools"` are opt-in."""
+        """Yield live updates until the loop has ended, has paused or needs a person.
+
+        Args:
+            include: Any of "text", "answers", "reasoning", "user", "tools" and "status".
+        """
         return verbs().stream(self, (include,) if isinstance(include, str) else tuple(include))
 
 

@@ -15,7 +15,11 @@ if TYPE_CHECKING:
 
 
 class McpSession(Base):
-    """Its calls return the server's result as MCP has it, and join the caller's transaction."""
+    """A loop's connection to one entry of its agent's `mcps`.
+
+    Its calls act as the loop's principal, join your transaction, and return MCP's own result. The
+    model does not see them.
+    """
 
     __tablename__ = "mcp_sessions"
     __table_args__ = (sa.UniqueConstraint("loop_id", "name"),)
@@ -38,14 +42,22 @@ class McpSession(Base):
     tools: Mapped[list[McpTool]] = relationship(order_by="McpTool.id", viewonly=True)
 
     def call_tool(self, name: str, arguments: Json | None = None, *, by: object = None) -> Json:
-        """Calls a tool as the loop's principal. The model does not see it; no approval is asked."""
+        """Call one of the server's tools. No approval is asked.
+
+        Args:
+            name: The model's name for the tool, or the server's.
+            arguments: The tool's arguments, as JSON.
+            by: Who is asking, for the wire log: a row of yours, or a name.
+        """
         return verbs().mcp(self, by).call_tool(name, arguments or {})
 
     def get_prompt(self, name: str, arguments: Json | None = None, *, by: object = None) -> Json:
+        """Get the server's prompt `name` with `arguments`. `by` is who asks, for the log."""
         with verbs().mcp(self, by).client() as client:
             return client.get_prompt(name, arguments or {})
 
     def read_resource(self, uri: str, *, by: object = None) -> Json:
+        """Read the server's resource at `uri`. `by` is who asks, for the log."""
         with verbs().mcp(self, by).client() as client:
             return client.read_resource(uri)
 
@@ -55,6 +67,8 @@ class McpSession(Base):
 
 
 class McpTool(Base):
+    """A tool that a loop's model is offered, as its server last listed it."""
+
     __tablename__ = "mcp_tools"
     __table_args__ = (sa.UniqueConstraint("session_id", "name"),)
 

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 
 class Message(Base, Metered):
+    """What a user, the model or a tool said in a loop. `loop.messages` has the history."""
+
     __tablename__ = "messages"
     __table_args__ = (
         sa.CheckConstraint("hidden OR status = 'completed'", name="visible_is_complete"),

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
 
 class ToolCall(Base, Work):
+    """A model's call of a tool, with its status and result. Commit after calling its methods."""
+
     __tablename__ = "tool_calls"
     __table_args__ = (
         sa.CheckConstraint("(claim IS NULL) = (lease_until IS NULL)", name="claim_has_a_lease"),
@@ -133,24 +135,49 @@ class ToolCall(Base, Work):
 
     @property
     def is_error(self) -> bool:
+        """Whether the call has closed as failed, rejected or cancelled."""
         return not self.status.is_open and self.status is not CallStatus.COMPLETED
 
     def approve(self, *, by: object = None, arguments: dict[str, Any] | None = None) -> None:
-        """Lets the call run, with other `arguments` if given. The model is told of the edit."""
+        """Let a call that awaits approval run.
+
+        Args:
+            by: Who decided: a row of yours, or a name. It is stored as `decided_by`.
+            arguments: Run it with these instead. The model is told of the edit.
+        """
         verbs().approve(self, by, arguments)
 
     def reject(self, reason: str, *, by: object = None) -> None:
-        """The call does not run, and the model is told the reason."""
+        """Refuse a call that awaits approval.
+
+        Args:
+            reason: What the model is told.
+            by: Who decided: a row of yours, or a name. It is stored as `decided_by`.
+        """
         verbs().reject(self, reason, by)
 
     def complete(self, result: object, *, by: object = None) -> None:
-        """Settles a deferred or interrupted call with what a tool might have returned."""
+        """Close a deferred or interrupted call with a result.
+
+        Args:
+            result: Anything that a tool might return.
+            by: The person who decided, if one did. Leave it out in a webhook.
+        """
         verbs().complete(self, result, by)
 
     def fail(self, reason: str, *, by: object = None) -> None:
-        """Settles a deferred or interrupted call with an error."""
+        """Close a deferred or interrupted call with an error.
+
+        Args:
+            reason: What the model is told.
+            by: The person who decided, if one did. Leave it out in a webhook.
+        """
         verbs().fail(self, reason, by)
 
     def retry(self, *, by: object = None) -> None:
-        """Runs a deferred or interrupted call again, with the same idempotency key."""
+        """Run a deferred or interrupted call again, with the same idempotency key.
+
+        Args:
+            by: Who decided: a row of yours, or a name. It is stored as `decided_by`.
+        """
         verbs().retry(self, by)
