@@ -38,7 +38,7 @@ _UUID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}", re.I)
 
 
 def credentials_in(value: object) -> Iterator[str]:
-    """Gateways and servers also take keys in a JSON body, which is logged."""
+    """The credentials in a JSON value. Some servers take keys in a body, which is logged."""
     return (text for name, text in _named_values(value) if _CREDENTIAL.search(name))
 
 
@@ -73,7 +73,7 @@ def _is_real_secret(name: str, value: str) -> bool:
 
 
 def _spellings(name: str, value: str) -> set[str]:
-    """A server may echo a token without its "Bearer", or one cookie of several."""
+    """The forms in which a server may echo a header: without "Bearer", or one cookie of several."""
     parts = [pair.partition("=")[2] for pair in value.split(";")] if "ookie" in name else []
     parts = [part for part in parts if _looks_generated(part)]
     return {value, unquote(value), *value.split()[-1:], *parts}
@@ -138,12 +138,12 @@ class Redactor:
         self._suspects = _longest_first([*real, *credentials, *self._own.values(), *self._segments])
 
     def result(self, value: T) -> T:
-        """For a good result, as text, bytes or JSON data. Only real secrets are masked."""
+        """Mask only real secrets in a good result: text, bytes or JSON data."""
         masked: T = _masked(value, self._real)
         return masked
 
     def error(self, value: T) -> T:
-        """For an error, as text, bytes or JSON data. Whatever may be a credential is masked."""
+        """Mask whatever may be a credential in an error: text, bytes or JSON data."""
         masked: T = _masked(value, self._suspects)
         return masked
 

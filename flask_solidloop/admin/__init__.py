@@ -3,12 +3,12 @@
 from flask import Flask
 
 from flask_solidloop.admin import views
-from flask_solidloop.admin.access import DOOR, AccessGuard, AdminAuth
+from flask_solidloop.admin.access import GUARD_KEY, AccessGuard, AdminAuth
 from flask_solidloop.admin.blueprint import pages
 
 __all__ = ["AccessGuard", "AdminAuth", "mount", "views"]
 
 
-def mount(app: Flask, prefix: str, door: AccessGuard) -> None:
-    app.extensions[DOOR] = door
+def mount(app: Flask, prefix: str, guard: AccessGuard) -> None:
+    app.extensions[GUARD_KEY] = guard
     app.register_blueprint(pages, url_prefix=prefix)

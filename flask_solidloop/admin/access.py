@@ -1,4 +1,4 @@
-"""Who may use the admin, and from where. Whatever is in doubt is refused."""
+"""Decides who may use the admin, and from where. Whatever is in doubt is refused."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from flask_solidloop.web.loopback import is_loopback_address, is_loopback_host
 
 AdminAuth: TypeAlias = Callable[[Request], Any]
 
-DOOR = "solidloop.admin"
+GUARD_KEY = "solidloop.admin"
 LONGEST_NAME = 200
 
 _PROXY_HEADERS = ("forwarded", "x-forwarded-", "x-real-ip", "via")
@@ -24,18 +24,20 @@ _PROXY_HEADERS = ("forwarded", "x-forwarded-", "x-real-ip", "via")
 
 @dataclass
 class AccessGuard:
+    """Holds the host's `admin_auth` function, and applies it to the current request."""
+
     auth: AdminAuth | None = None
 
     def guard_with(self, auth: AdminAuth) -> None:
         if not accepts(auth, "request"):
             raise ConfigurationError(
-                "@solidloop.admin_auth goes above a function of (request) that returns who is "
-                "looking."
+                "@solidloop.admin_auth goes above a function of (request) that returns the "
+                "signed-in user."
             )
         self.auth = auth
 
     def visitor(self) -> str | Response | None:
-        """A name, the host's own answer to a stranger, or `None`."""
+        """The visitor's name if admitted, else the host's own response (a redirect) or `None`."""
         if self.auth is None:
             return "developer" if _is_local_debugging() else None
         answer = unwrap(awaited(self.auth(unwrap(request))))
@@ -51,9 +53,10 @@ class AccessGuard:
 
 
 def is_from_own_page() -> bool:
-    """Browsers say where a request comes from, in headers that no page can forge.
+    """Whether the request came from one of the admin's pages. This is the CSRF check.
 
-    Unlike a token, that needs no secret key and does not expire in a tab that is open all day.
+    Browsers say so in headers that no page can forge. Unlike a token, that needs no secret key and
+    does not expire in a tab that is open all day.
     """
     if site := request.headers.get("Sec-Fetch-Site"):
         return site == "same-origin"
@@ -62,7 +65,10 @@ def is_from_own_page() -> bool:
 
 
 def _is_local_debugging() -> bool:
-    """The host name shuts out a rebound domain, and the headers a proxy on this machine."""
+    """Whether a debug app is asked directly from its own machine.
+
+    The Host check stops DNS rebinding, and the header check a proxy on this machine.
+    """
     return bool(
         current_app.debug
         and is_loopback_address(request.remote_addr or "")

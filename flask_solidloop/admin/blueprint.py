@@ -1,4 +1,4 @@
-"""What every request to the admin passes: the door, the headers and the error pages."""
+"""The admin's blueprint, with the access check, security headers and error pages of every view."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Response
 
-from flask_solidloop.admin.access import DOOR, AccessGuard, is_from_own_page
-from flask_solidloop.admin.responses import htmx, problem, render
+from flask_solidloop.admin.access import GUARD_KEY, AccessGuard, is_from_own_page
+from flask_solidloop.admin.rendering import htmx, problem, render
 from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.errors import ConfigurationError, SolidLoopError
 
@@ -30,19 +30,19 @@ pages = Blueprint("solidloop", __name__, static_folder="static")
 
 @pages.url_value_preprocessor
 def exempt_from_csrf(endpoint: str | None, values: dict[str, Any] | None) -> None:
-    """Now, since the host may add Flask-WTF after us. `admit` checks the origin instead."""
+    """Exempt us on each request, since Flask-WTF may be added later. `admit` checks the origin."""
     if csrf := current_app.extensions.get("csrf"):
         csrf.exempt(pages)
 
 
 @pages.before_request
 def admit() -> ResponseReturnValue | None:
-    door: AccessGuard = current_app.extensions[DOOR]
-    visitor = door.visitor()
+    guard: AccessGuard = current_app.extensions[GUARD_KEY]
+    visitor = guard.visitor()
     if not isinstance(visitor, str):
         if htmx:  # The whole page has to go to the host's login, not a part of it.
             return "", 403, {"HX-Refresh": "true"}
-        return visitor or (render("refused.html", is_set_up=door.auth is not None), 403)
+        return visitor or (render("refused.html", is_set_up=guard.auth is not None), 403)
     g.solidloop_visitor = visitor
     if request.method not in ("GET", "HEAD") and not is_from_own_page():
         advice = "If it did, have your proxy pass the Host header on."
@@ -57,7 +57,7 @@ def admit() -> ResponseReturnValue | None:
 
 
 @pages.after_request
-def protect(response: Response) -> Response:
+def add_security_headers(response: Response) -> Response:
     if "solidloop_visitor" in g or response.status_code == 403:  # The host's pages are its own.
         for name, value in HEADERS.items():
             response.headers.setdefault(name, value)
@@ -69,13 +69,13 @@ def protect(response: Response) -> Response:
 @pages.errorhandler(404)
 @pages.errorhandler(413)
 @pages.errorhandler(403)
-def refused(error: HTTPException) -> ResponseReturnValue:
+def show_http_error(error: HTTPException) -> ResponseReturnValue:
     if "solidloop_visitor" not in g:
         return error
     return problem(error.description or error.name, error.code or 400)
 
 
 @pages.errorhandler(SolidLoopError)
-def impossible(error: SolidLoopError) -> ResponseReturnValue:
+def show_error(error: SolidLoopError) -> ResponseReturnValue:
     current_runtime().db.session.rollback()
     return problem(str(error), 503 if isinstance(error, ConfigurationError) else 409)

@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from flask_solidloop.admin import formats
-from flask_solidloop.admin.responses import db
+from flask_solidloop.admin.rendering import db
 from flask_solidloop.admin.selects import message
 from flask_solidloop.store.models.base import NOW
 
@@ -67,7 +67,9 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Tally:
+class Series:
+    """The aggregates of model turns for each bar of a time range, from which charts are made."""
+
     rows: dict[datetime | None, Any]
     """By the time of their bar. `None` has the whole range."""
     times: Sequence[datetime]
@@ -95,7 +97,7 @@ class Tally:
 
 
 def charts(range_name: str) -> tuple[list[Chart], int]:
-    """Also how many messages each one that was read stands for."""
+    """The overview's charts, and the sampling stride: 1 if every message was read."""
     width, count = RANGES[range_name]
     now, last = db().execute(sa.select(NOW, sa.func.coalesce(sa.func.max(message.id), 0))).one()
     since = now - (now - _EPOCH) % width - (count - 1) * width
@@ -103,9 +105,9 @@ def charts(range_name: str) -> tuple[list[Chart], int]:
     stride = (last - first) // MAX_MESSAGES + 1
     scope = {"width": width, "since": since, "first": first, "last": last, "stride": stride}
     times = [since.astimezone(UTC) + index * width for index in range(count)]
-    turns = Tally(_by_bar(_TURNS, scope), times, stride)
+    turns = Series(_by_bar(_TURNS, scope), times, stride)
     failed = _by_bar(_FAILURES, scope | {"most": MAX_MESSAGES})
-    failures = Tally(failed, times, 1) if failed[None].failures < MAX_MESSAGES else turns
+    failures = Series(failed, times, 1) if failed[None].failures < MAX_MESSAGES else turns
     return [
         turns.summed("Turns", "turns", formats.number),
         turns.summed("Cost", "cost", formats.money),
@@ -119,7 +121,7 @@ def _by_bar(query: sa.TextClause, scope: dict[str, Any]) -> dict[datetime | None
 
 
 def _first_id_since(since: datetime, last: int) -> int:
-    """Ids grow with time, so a bisection needs no index on the time, which steps would pay for."""
+    """The first message id since that time, by bisection: an index would slow every step."""
 
     def is_within(message_id: int) -> bool:
         turn = sa.select(message.created_at).where(message.duration.is_not(None))

@@ -19,7 +19,7 @@ def body_file(event: Event) -> str:
 
 
 def command(event: Event, body: str) -> str | None:
-    """`None` for an exchange that was not over HTTP."""
+    """The shell command that repeats the event's request, or `None` if it was not over HTTP."""
     if event.kind is EventKind.MODEL:
         url = _url(event.url)
     elif event.request_headers:

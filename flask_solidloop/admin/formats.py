@@ -41,7 +41,7 @@ def span(seconds: float | None) -> str:
 
 
 def moment(at: datetime | None) -> str:
-    """In UTC, until the page's script has put it in the reader's time."""
+    """A `<time>` element in UTC, which the page's script converts to the reader's zone."""
     if at is None:
         return NOTHING
     at = at.astimezone(UTC)
@@ -63,7 +63,7 @@ def pretty(value: Any) -> str:
 
 
 def _spelled_out(found: re.Match[str]) -> str:
-    """Whoever approves a call must see the marks that are invisible or that reorder text."""
+    """Escape a character that is invisible or reorders text: an approver must see it."""
     mark = found[0]
     is_unseen = unicodedata.category(mark)[0] == "C" or "VARIATION SEL" in unicodedata.name(
         mark, ""

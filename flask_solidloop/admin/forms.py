@@ -22,13 +22,13 @@ _NUMBER = re.compile(r"-?(\d{1,30}(\.\d{0,30})?|\.\d{1,30})(e[-+]?\d{1,2})?", re
 
 
 def typed(name: str) -> str:
-    """A browser sends each line break as CR LF."""
+    """The text of a form's field, with the browser's CR LF as plain line breaks."""
     return storable(request.form.get(name, "")).replace("\r\n", "\n")
 
 
 @contextmanager
 def checking() -> Iterator[None]:
-    """The public API says what is wrong with a value by raising `ValueError`."""
+    """Show a `ValueError` from the public API as a problem with what was typed."""
     try:
         yield
     except ValueError as error:
@@ -82,7 +82,7 @@ class Field:
 
 
 def fields_of(schema: Json) -> list[Field]:
-    """A server wrote the schema, so it may have any shape."""
+    """The form fields for a tool's schema. A server wrote it, so it may have any shape."""
     required = schema.get("required")
     fields = []
     for name in list(member(schema, "properties"))[:MAX_FIELDS]:
@@ -123,7 +123,7 @@ def arguments_for(schema: Json) -> Json:
 
 
 def _sole_option(schema: Json) -> Json:
-    """What `X | None` is without the `None`."""
+    """The schema of `X`, given that of `X | None`."""
     options = schema.get("anyOf")
     real = [o for o in options if o != {"type": "null"}] if isinstance(options, list) else []
     return real[0] if len(real) == 1 and isinstance(real[0], dict) else schema

@@ -9,13 +9,13 @@ from typing import Any
 import sqlalchemy as sa
 from flask import abort, request, url_for
 
-from flask_solidloop.admin.responses import db
+from flask_solidloop.admin.rendering import db
 from flask_solidloop.errors import did_you_mean
 
 PAGE = 50
 WINDOW = 5000
-"""The rows that one statement sifts for a filter that has no index."""
-SIFTING_SECONDS = 0.3
+"""The rows that one statement scans for a filter that has no index."""
+SCAN_SECONDS = 0.3
 """Then the page shows what it has found, and offers to go on."""
 LONGEST_VALUE = 500
 
@@ -45,7 +45,7 @@ class Page:
     rows: Sequence[Any]
     older_than: int | None
     is_first: bool
-    had_to_sift: bool
+    had_to_scan: bool
 
     @property
     def was_cut_short(self) -> bool:
@@ -63,7 +63,7 @@ def row_id(text: str) -> int:
 
 
 def argument(name: str, read: Callable[[str], Any]) -> Any:
-    """`None` if it is not given."""
+    """One value of the query string, parsed by `read`. `None` if absent, and a 400 if bad."""
     if not (text := request.args.get(name, "").strip()):
         return None
     try:
@@ -95,22 +95,22 @@ def by_id(name: str, column: Any) -> Filter:
 
 
 def page_of(rows: sa.Select[Any], key: Any, filters: Sequence[Filter]) -> Page:
-    """The newest first."""
+    """One page of the rows that match the query string's filters, the newest first."""
     read = {each.name: argument(each.name, each.condition) for each in filters}
     given = {name: condition for name, condition in read.items() if condition is not None}
     indexed = [given[each.name] for each in filters if each.name in given and each.has_index()]
     order = key.desc()
     if "loop" in given:  # It has few rows. Left a choice, the planner may walk all ids for them.
         indexed, order = [given["loop"]], (key + 0).desc()
-    must_sift = len(given) > min(len(indexed), 1)
+    must_scan = len(given) > min(len(indexed), 1)
 
     before = start = argument("before", row_id)
     found: list[Any] = []
-    deadline = time.monotonic() + SIFTING_SECONDS
+    deadline = time.monotonic() + SCAN_SECONDS
     while True:
         ahead = [] if before is None else [key < before]
         ids = sa.select(key).where(*ahead).order_by(order)
-        before = _end_of_window(ids, indexed) if must_sift else None
+        before = _end_of_window(ids, indexed) if must_scan else None
         window = rows.where(*ahead, *given.values(), *([key >= before] if before else []))
         found += db().execute(window.order_by(order).limit(PAGE + 1 - len(found)))
         if len(found) > PAGE or before is None or time.monotonic() > deadline:
@@ -118,10 +118,10 @@ def page_of(rows: sa.Select[Any], key: Any, filters: Sequence[Filter]) -> Page:
 
     chosen = {name: request.args[name].strip() for name in given}
     older_than = found[PAGE - 1].id if len(found) > PAGE else before
-    return Page(filters, chosen, found[:PAGE], older_than, start is None, must_sift)
+    return Page(filters, chosen, found[:PAGE], older_than, start is None, must_scan)
 
 
 def _end_of_window(ids: sa.Select[Any], indexed: Sequence[Condition]) -> int | None:
-    """How far back the most telling index gets in one window. `None` is all the way."""
+    """The lowest id of the next `WINDOW` rows on the most selective index; `None` if fewer."""
     last = ids.offset(WINDOW - 1).limit(1)
     return min(db().scalar(last.where(each)) or 0 for each in indexed or [sa.true()]) or None

@@ -17,7 +17,7 @@ class _Parser(MarkdownIt):
 
 
 def _image(renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
-    """Fetching it would send whatever the model put in its address."""
+    """Render an image without fetching it, which would leak what the model put in its URL."""
     return str(escape(f"![{tokens[index].content}]({tokens[index].attrs['src']})"))
 
 
@@ -28,7 +28,7 @@ def _link(renderer: Any, tokens: Sequence[Token], index: int, *rest: Any) -> Any
 
 
 def _cell(renderer: Any, tokens: Sequence[Token], index: int, *rest: Any) -> Any:
-    """The Content-Security-Policy allows no style attribute."""
+    """Render a table cell without a style attribute, which the Content-Security-Policy forbids."""
     if style := tokens[index].attrs.pop("style", None):
         tokens[index].attrs["class"] = str(style).removeprefix("text-align:")
     return renderer.renderToken(tokens, index, *rest)

@@ -21,7 +21,7 @@ HAS_RUN = call.attempts > 0
 IS_UNDECIDED = call.status.in_(["awaiting_approval", "interrupted", "deferred"])
 
 _LONGEST_UNREAD = 4000
-_METER = ("tokens_prompt", "tokens_completion", "tokens_cached", "cost")
+_USAGE_COLUMNS = ("tokens_prompt", "tokens_completion", "tokens_cached", "cost")
 
 
 def head(column: Any, length: int) -> sa.ColumnElement[str]:
@@ -37,7 +37,7 @@ def opening(length: int) -> sa.ScalarSelect[str]:
 def loops() -> sa.Select[Any]:
     return sa.select(
         *loop["id", "agent", "status", "waiting_for", "reason", "frozen", "steps", "parent_id"],
-        *loop["subject_type", "subject_id", "updated_at", *_METER],
+        *loop["subject_type", "subject_id", "updated_at", *_USAGE_COLUMNS],
         sa.func.coalesce(loop.title, opening(LINE), "").label("title"),
     )
 
@@ -45,7 +45,7 @@ def loops() -> sa.Select[Any]:
 def messages(length: int) -> sa.Select[Any]:
     columns = sa.select(
         *message["id", "loop_id", "position", "role", "status", "hidden", "is_checkpoint"],
-        *message["model", "ttft", "tps", "duration", "due_at", "created_at", *_METER],
+        *message["model", "ttft", "tps", "duration", "due_at", "created_at", *_USAGE_COLUMNS],
         head(message.text, length).label("text"),
         sa.func.octet_length(message.text).label("bytes"),
     )
@@ -118,6 +118,6 @@ def given_up_hooks() -> sa.Select[Any]:
 
 
 def count_up_to(most: int, *conditions: sa.ColumnElement[bool]) -> sa.ScalarSelect[int]:
-    """One more than `most` stands for any more."""
+    """Count the rows, but stop at `most` + 1, which means "more than `most`"."""
     some = sa.select(sa.literal_column("1")).where(*conditions).limit(most + 1).subquery()
     return sa.select(sa.func.count()).select_from(some).scalar_subquery()

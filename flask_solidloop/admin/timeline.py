@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 from flask import url_for
 
-from flask_solidloop.admin.responses import db
+from flask_solidloop.admin.rendering import db
 from flask_solidloop.admin.selects import HAS_RUN, call, message
 from flask_solidloop.store.states import Role
 

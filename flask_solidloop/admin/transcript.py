@@ -1,4 +1,4 @@
-"""A stretch of a loop's transcript: its messages, each with its tool calls and their results."""
+"""A page of a loop's transcript: its messages, each with its tool calls and their results."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from flask_solidloop.admin import selects
-from flask_solidloop.admin.responses import db
+from flask_solidloop.admin.rendering import db
 from flask_solidloop.admin.selects import call, message
 from flask_solidloop.store.states import Role
 
@@ -26,26 +26,26 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class TranscriptPage:
     entries: list[Entry]
     has_earlier: bool
     start: int
 
     @property
     def open_from(self) -> int:
-        """The position from which it may still change: that of the model's latest message."""
+        """The position of the model's latest message. Entries from there on may still change."""
         turns = (e.message.position for e in self.entries if e.message.role is Role.ASSISTANT)
         return max(turns, default=self.entries[0].message.position if self.entries else self.start)
 
 
-def stretch(loop_id: int, *, start: int = 0, before: int | None = None) -> Stretch:
-    """The last page of what lies between these positions."""
+def read_page(loop_id: int, *, start: int = 0, before: int | None = None) -> TranscriptPage:
+    """The last `PAGE` messages from position `start` up to `before`."""
     rows = selects.messages(selects.EXCERPT).where(message.loop_id == loop_id)
     rows = rows.where(message.position >= start, message.role != Role.TOOL)
     if before is not None:
         rows = rows.where(message.position < before)
     found = db().execute(rows.order_by(message.position.desc()).limit(PAGE + 1)).all()
-    return Stretch(entries(found[:PAGE][::-1]), len(found) > PAGE, start)
+    return TranscriptPage(entries(found[:PAGE][::-1]), len(found) > PAGE, start)
 
 
 def entries(messages: Sequence[Any]) -> list[Entry]:

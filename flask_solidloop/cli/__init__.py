@@ -8,19 +8,17 @@ import sqlalchemy as sa
 from flask.cli import AppGroup
 
 from flask_solidloop.cli.doctor import doctor
-from flask_solidloop.cli.install import install
-from flask_solidloop.cli.prune import prune
-from flask_solidloop.cli.reap import reap
+from flask_solidloop.cli.maintenance import prune, reap
 from flask_solidloop.cli.run import run
-from flask_solidloop.cli.upgrade import upgrade
+from flask_solidloop.cli.schema import install, upgrade
 from flask_solidloop.cli.verify_reasoning import verify_reasoning
-from flask_solidloop.cli.worker import worker
+from flask_solidloop.cli.worker_command import worker
 from flask_solidloop.errors import SolidLoopError
 
 
 class _Commands(AppGroup):
     def invoke(self, ctx: click.Context) -> Any:
-        """What the user can mend is said without a traceback."""
+        """Run a command, and show errors that the user can fix without a traceback."""
         try:
             return super().invoke(ctx)
         except SolidLoopError as error:

@@ -8,7 +8,7 @@ from flask_solidloop.errors import did_you_mean
 
 
 def find_agent(runtime: Runtime, typed: str) -> type[AnyAgent]:
-    """In any case, unless two agents differ by that alone."""
+    """Find an agent by name, ignoring case unless two differ only by that."""
     agents = {name.lower(): agent for name, agent in runtime.agents.items()} | runtime.agents
     if agent := agents.get(typed) or agents.get(typed.strip().lower()):
         return agent

@@ -9,7 +9,7 @@ import click
 from flask.cli import with_appcontext
 
 from flask_solidloop.cli.checks import CHECKS, ONLINE_CHECKS, examine
-from flask_solidloop.cli.checks.finding import PATIENCE_SECONDS, Finding, Status
+from flask_solidloop.cli.checks.finding import TIMEOUT_SECONDS, Finding, Status
 from flask_solidloop.engine.runtime import current_runtime
 
 _COLOURS = {Status.OK: "green", Status.WARNING: "yellow", Status.FAULT: "red"}
@@ -31,7 +31,7 @@ def doctor(checks: tuple[str, ...], as_json: bool, online: bool) -> None:
 
     It exits with 1 if there is a fault, and with 0 if there are at most warnings.
     """
-    os.environ.setdefault("PGCONNECT_TIMEOUT", str(PATIENCE_SECONDS))
+    os.environ.setdefault("PGCONNECT_TIMEOUT", str(TIMEOUT_SECONDS))
     findings = []
     chosen = [*(checks or CHECKS), *(ONLINE_CHECKS if online else ())]
     for check, finding in examine(current_runtime(), chosen):

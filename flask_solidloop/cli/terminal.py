@@ -15,8 +15,8 @@ LONGEST_LINE = 400
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def harmless(text: str) -> str:
-    """Spells out what a terminal would obey. It goes by character, so no split hides a code."""
+def escape_controls(text: str) -> str:
+    """Escape terminal control characters, each alone, so that no split in a stream hides one."""
     return _CONTROL.sub(lambda found: "" if found[0] == "\r" else ascii(found[0])[1:-1], text)
 
 
@@ -47,7 +47,7 @@ class Terminal:
 
     def note(self, text: str, colour: str | None = None) -> None:
         self.end_line()
-        click.secho(harmless(text), err=True, fg=colour, dim=colour is None)
+        click.secho(escape_controls(text), err=True, fg=colour, dim=colour is None)
 
     def end_line(self) -> None:
         if self._open:
@@ -59,9 +59,9 @@ class Terminal:
             self.end_line()
         self._open = kind
         if kind == "reasoning":
-            click.secho(harmless(text), nl=False, err=True, dim=True)
+            click.secho(escape_controls(text), nl=False, err=True, dim=True)
         else:
-            click.echo(harmless(text), nl=False)
+            click.echo(escape_controls(text), nl=False)
 
     def _call(self, call: dict[str, Any]) -> None:
         status, earlier = call["status"], self._calls.get(call["call"])

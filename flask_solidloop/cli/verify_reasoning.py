@@ -10,10 +10,10 @@ from flask_solidloop.cli.agent_name import find_agent
 from flask_solidloop.engine.runtime import Runtime, current_runtime
 from flask_solidloop.engine.runtime.agent_settings import TurnSettings
 from flask_solidloop.errors import ConfigurationError
-from flask_solidloop.llm.probe import Finding, Probe
+from flask_solidloop.llm.reasoning_check import CheckResult, ReasoningCheck
 from flask_solidloop.store.models import Loop
 
-_VERDICTS = {True: "received", False: "NOT received", None: "cannot tell"}
+_LABELS = {True: "received", False: "NOT received", None: "cannot tell"}
 
 
 @click.command("verify-reasoning")
@@ -39,8 +39,8 @@ def verify_reasoning(agent: str, loop_id: int | None) -> None:
     received = []
     for provider in settings.providers:
         click.echo(f"{provider.model} ({provider.dialect.name})")
-        probe = Probe(provider, runtime.transport_of(agent))
-        received.append(_verify(probe, settings.reasoning_strategies))
+        check = ReasoningCheck(provider, runtime.transport_of(agent))
+        received.append(_verify(check, settings.reasoning_strategies))
     raise SystemExit(0 if all(received) else 1)
 
 
@@ -58,12 +58,12 @@ def _settings(runtime: Runtime, name: str, loop_id: int | None) -> TurnSettings:
         ) from None
 
 
-def _verify(probe: Probe, strategies: list[str] | None) -> bool:
-    finding = _tried(probe, strategies)
-    if finding.received is not False:
-        return bool(finding.received)
-    for alternative in probe.alternatives(strategies):
-        if _tried(probe, alternative).received:
+def _verify(check: ReasoningCheck, strategies: list[str] | None) -> bool:
+    result = _test_and_print(check, strategies)
+    if result.received is not False:
+        return bool(result.received)
+    for alternative in check.alternatives(strategies):
+        if _test_and_print(check, alternative).received:
             click.echo(f"  Set reasoning_strategies = {json.dumps(alternative)}")
             break
     else:
@@ -71,8 +71,8 @@ def _verify(probe: Probe, strategies: list[str] | None) -> bool:
     return False
 
 
-def _tried(probe: Probe, strategies: list[str] | None) -> Finding:
-    finding = probe.test(strategies)
+def _test_and_print(check: ReasoningCheck, strategies: list[str] | None) -> CheckResult:
+    result = check.test(strategies)
     label = "the default" if strategies is None else json.dumps(strategies)
-    click.echo(f"  With {label}: {_VERDICTS[finding.received]}. {finding.evidence}")
-    return finding
+    click.echo(f"  With {label}: {_LABELS[result.received]}. {result.evidence}")
+    return result

@@ -15,7 +15,7 @@ from flask_solidloop.content import storable
 from flask_solidloop.llm.chat import ModelRequest, Reply
 from flask_solidloop.llm.dialect import JSON
 from flask_solidloop.llm.http_connection import HttpConnection
-from flask_solidloop.llm.incoming import Incoming, ReplyTooLarge
+from flask_solidloop.llm.incoming import ReplyTooLarge, ResponseReader
 from flask_solidloop.llm.outgoing import http_request
 from flask_solidloop.llm.provider import (
     Provider,
@@ -31,8 +31,8 @@ from flask_solidloop.llm.provider_errors import (
     http_error,
     words_of,
 )
-from flask_solidloop.llm.relay import Listener, Relay
 from flask_solidloop.llm.responses_switch import ASKS_FOR_RESPONSES, switch_quirk, switched
+from flask_solidloop.llm.text_forwarder import Listener, TextForwarder
 from flask_solidloop.llm.translation import Translation
 from flask_solidloop.llm.truncation import check_prompt_was_read
 from flask_solidloop.redaction import Redactor, WireRecord, credentials_in
@@ -45,7 +45,7 @@ _WRONG_SHAPE = (LookupError, TypeError, AttributeError, ValueError, OverflowErro
 
 
 class Exchange:
-    """Call `open`, `read` and `close` on one thread, and `abort` on any."""
+    """One request to a model. Call `open`, `read` and `close` on one thread, `abort` on any."""
 
     def __init__(
         self,
@@ -79,16 +79,16 @@ class Exchange:
         )
         self._sent_at = time.perf_counter()
         with self._reporting():
-            line = (
+            connection = (
                 HttpConnection(self._transport)
                 if self._transport
                 else HttpConnection.to(request.url)
             )
             with self._lock:
-                self._connection = line
+                self._connection = connection
             self._raise_if_aborted()
-            self._response = response = line.send(request)
-            self._body = Incoming(response)
+            self._response = response = connection.send(request)
+            self._body = ResponseReader(response)
             self._record.status_code = response.status_code
             self._record.response_headers = redact.headers(response.headers)
             if not response.is_success:
@@ -98,14 +98,14 @@ class Exchange:
         """Read the reply, telling `on_text` of its content and reasoning as they arrive."""
         if self._connection is None or self._response is None:
             raise RuntimeError("The exchange is not open.")
-        relay = Relay(on_text)
-        with self._reporting(), self._connection.pacing(self._response, lambda: relay.first_at):
+        forwarder = TextForwarder(on_text)
+        with self._reporting(), self._connection.pacing(self._response, lambda: forwarder.first_at):
             self._raise_if_aborted()
             try:
-                reply, streamed = self._decode(relay)
+                reply, streamed = self._decode(forwarder)
                 self._prompt.receive(reply)
             except _WRONG_SHAPE as error:
-                if error is relay.listener_error:
+                if error is forwarder.listener_error:
                     raise
                 raise ProviderError(
                     f"The answer is not in the {self._provider.dialect.name!r} dialect "
@@ -115,9 +115,9 @@ class Exchange:
             if reply.usage and (is_local(self._provider) or b"fp_ollama" in self._body.kept):
                 check_prompt_was_read(self._prompt.request, reply.usage)
         ended_at = time.perf_counter()
-        first_at = relay.first_at or ended_at
+        first_at = forwarder.first_at or ended_at
         reply.ttft = first_at - self._sent_at
-        writing = ended_at - (first_at if streamed and relay.pieces > 1 else self._sent_at)
+        writing = ended_at - (first_at if streamed and forwarder.pieces > 1 else self._sent_at)
         if reply.usage and writing > 0:
             reply.tps = reply.usage.completion / writing
         self._connection.drain(self._response, self._body.chunks)
@@ -133,21 +133,21 @@ class Exchange:
 
     def close(self) -> None:
         with self._lock:
-            line, self._connection = self._connection, None
-        if line is None:
+            connection, self._connection = self._connection, None
+        if connection is None:
             return
         if self._response is not None:
             self._response.close()
             self._record.response = self._redact.body(bytes(self._body.kept))
         self._record.duration = time.perf_counter() - self._sent_at
-        line.release()
+        connection.release()
 
-    def _decode(self, relay: Relay) -> tuple[Reply, bool]:
+    def _decode(self, forwarder: TextForwarder) -> tuple[Reply, bool]:
         if self._body.is_stream():
-            return self._provider.dialect.decode_stream(self._events(), relay), True
+            return self._provider.dialect.decode_stream(self._events(), forwarder), True
         reply = self._provider.dialect.decode(self._body.document())
-        relay("reasoning", reply.reasoning)
-        relay("content", reply.content)
+        forwarder("reasoning", reply.reasoning)
+        forwarder("content", reply.content)
         return reply, False
 
     def _events(self) -> Iterator[JSON]:
@@ -209,7 +209,7 @@ class Exchange:
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
-        """Close on any failure, and let the provider's out only as a redacted `ProviderError`."""
+        """Close on any failure, and raise a provider's failure as a redacted `ProviderError`."""
         try:
             yield
         except (ProviderError, httpx.HTTPError) as cause:

@@ -113,7 +113,7 @@ class HttpConnection:
 
 @cache
 def _trust() -> ssl.SSLContext:
-    """Loading the certificates takes up to 80 ms, so all connections share them."""
+    """The TLS context that all connections share, since loading certificates takes up to 80 ms."""
     return httpx.create_ssl_context()
 
 
@@ -127,7 +127,7 @@ def _proxy(url: httpx.URL) -> str | None:
 
 @atexit.register
 def _close_idle() -> None:
-    """Also after a fork: a child must not speak on its parent's connections."""
+    """Close idle connections at exit, and after a fork: a child must not use its parent's."""
     global _idle_lock
     _idle_lock = threading.Lock()
     while _idle:

@@ -36,7 +36,7 @@ class ReplyTooLarge(ProviderError):
         )
 
 
-class Incoming:
+class ResponseReader:
     def __init__(self, response: httpx.Response) -> None:
         self.chunks = pieces_of(response)
         self.kept = bytearray()
@@ -45,7 +45,7 @@ class Incoming:
         self._counted = self._count()
 
     def is_stream(self) -> bool:
-        """Told by the first bytes: servers mislabel bodies, and some ignore `stream`."""
+        """Whether the body is events, judged by its first bytes, since servers mislabel it."""
         seen = 0
         for chunk in self._counted:
             seen += len(chunk if seen else chunk.lstrip(_BLANK))

@@ -7,7 +7,7 @@ import httpx
 
 from flask_solidloop.llm.chat import ModelRequest
 from flask_solidloop.llm.http_connection import HttpConnection
-from flask_solidloop.llm.incoming import Incoming
+from flask_solidloop.llm.incoming import ResponseReader
 from flask_solidloop.llm.outgoing import http_request
 from flask_solidloop.llm.provider import Provider, key_of
 from flask_solidloop.llm.provider_errors import ProviderError
@@ -27,17 +27,19 @@ def shutdown_date(provider: Provider) -> str | None:
     if provider.dialect.name == "anthropic":
         url = url.copy_add_param("limit", 1000)
     headers = {name: value for name, value in post.headers.items() if "content-" not in name}
-    line = HttpConnection(provider.transport) if provider.transport else HttpConnection.to(url)
+    connection = (
+        HttpConnection(provider.transport) if provider.transport else HttpConnection.to(url)
+    )
     try:
         request = httpx.Request("GET", url, headers=headers, extensions=post.extensions)
         with (
-            closing(line.send(request)) as response,
+            closing(connection.send(request)) as response,
             suppress(ProviderError, LookupError, TypeError, AttributeError),
         ):
-            models = {model["id"]: model for model in Incoming(response).document()["data"]}
+            models = {model["id"]: model for model in ResponseReader(response).document()["data"]}
             entry = models[provider.model]
             date = _DATE.match(entry.get("shutdown_date") or entry.get("retires_at") or "")
             return date[0] if date else None
     finally:
-        line.release()
+        connection.release()
     return None

@@ -20,7 +20,10 @@ _MOST_SINGLE_TRIES = 8
 
 
 class Omissions:
-    """Each quirk is a numbered attempt, with the attachments that it leaves out. The last holds."""
+    """The attachments to leave out of a request, which a loop stores among its quirks.
+
+    Each such quirk is a numbered attempt that lists attachments. Only the last applies.
+    """
 
     def __init__(self, request: ModelRequest) -> None:
         self._messages = request.messages

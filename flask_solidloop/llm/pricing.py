@@ -52,7 +52,7 @@ def cost_at(price: Price, usage: Usage) -> Decimal:
 
 
 @dataclass(frozen=True)
-class Listing:
+class ListedModel:
     """A model's entry in genai-prices, whose rates may depend on the prompt's size or the hour."""
 
     seller: str
@@ -75,14 +75,14 @@ class Listing:
 
 
 def price_tables() -> Any:
-    """Loading them takes 0.3 s, which web processes need not spend."""
+    """Import genai-prices on first use. It takes 0.3 s, which web processes need not spend."""
     from genai_prices.data_snapshot import get_snapshot
 
     return get_snapshot()
 
 
 @lru_cache(maxsize=1024)
-def find_listing(model: str, base_url: str) -> Listing | None:
+def find_listing(model: str, base_url: str) -> ListedModel | None:
     """The price of whoever runs `base_url`. For an unknown gateway, that of the model's maker."""
     tables = price_tables()
     try:
@@ -97,11 +97,11 @@ def find_listing(model: str, base_url: str) -> Listing | None:
         return None
     prices = entry.get_prices(datetime.now(UTC))
     is_priced = all(getattr(prices, key, None) is not None for key in ("input_mtok", "output_mtok"))
-    return Listing(seller.id, model.removeprefix("models/"), entry.context_window, is_priced)
+    return ListedModel(seller.id, model.removeprefix("models/"), entry.context_window, is_priced)
 
 
 def _consistent(usage: Usage) -> Usage:
-    """Some providers report more cached tokens than the prompt had."""
+    """Correct a usage that reports more cached tokens than the prompt had, as some providers do."""
     cached = min(usage.cached, usage.prompt)
     written = min(usage.cache_write, usage.prompt - cached)
     return Usage(usage.prompt, usage.completion, cached, written)

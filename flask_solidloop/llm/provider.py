@@ -19,7 +19,7 @@ from flask_solidloop.limits import in_seconds
 from flask_solidloop.llm.chat import Usage
 from flask_solidloop.llm.dialect import Dialect
 from flask_solidloop.llm.dialects import DIALECTS
-from flask_solidloop.llm.pricing import Listing, Price, cost_at, find_listing
+from flask_solidloop.llm.pricing import ListedModel, Price, cost_at, find_listing
 
 _LOCAL_DOMAINS = (".localhost", ".local", ".internal", ".lan", ".home.arpa", ".svc", ".ts.net")
 
@@ -118,11 +118,11 @@ class Provider:
         if not callable(self._api_key):
             key_of(self, required=self.transport is None and not self.headers)
 
-    def _listing(self, model: str) -> Listing | None:
+    def _listing(self, model: str) -> ListedModel | None:
         return find_listing(model, address_of(self).geturl())
 
-    def _listed_price(self, model: str) -> Listing | None:
-        """A model on the host's own network only shares its name with the one that is sold."""
+    def _listed_price(self, model: str) -> ListedModel | None:
+        """The listed price, but none for a local model: it only shares the sold one's name."""
         listing = self._listing(model)
         return listing if listing and listing.is_priced and not is_local(self) else None
 

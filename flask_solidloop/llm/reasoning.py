@@ -20,7 +20,7 @@ _REFUSES_SIGNATURE = re.compile(
 
 
 class ReasoningReplay:
-    """Serves one request. Give `replay` its assistant messages in order."""
+    """Prepares past reasoning for one request. Call `replay` on each assistant turn in order."""
 
     def __init__(self, dialect: Dialect, request: ModelRequest) -> None:
         strategies = request.reasoning_strategies

@@ -33,7 +33,7 @@ _DROPPED = {
 
 
 def switch_quirk(provider: Provider, request: ModelRequest) -> str:
-    """The same model may take a request with no tools, or with another effort, as it is."""
+    """The quirk that marks this kind of request as refused: it varies with tools and effort."""
     effort = request.params.get("reasoning_effort")
     return scoped(provider, f"{_QUIRK} tools={bool(request.tools)} effort={effort}")
 
@@ -43,7 +43,7 @@ def is_switch_quirk(line: str) -> bool:
 
 
 def switched(provider: Provider, request: ModelRequest) -> tuple[Provider, ModelRequest]:
-    """Both in the Responses dialect if such a request is known to be refused, or else unchanged."""
+    """The provider and the request, in the Responses dialect if chat completions refused such."""
     if names_dialect(provider) or switch_quirk(provider, request) not in request.quirks:
         return provider, request
     provider = copy(provider)

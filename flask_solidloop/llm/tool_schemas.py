@@ -18,7 +18,7 @@ from flask_solidloop.llm.dialect import JSON
 _COMBINATORS = ("anyOf", "oneOf", "allOf")
 _REFUSED_AT_ROOT = (*_COMBINATORS, "enum", "not")
 _TYPES = ("object", "array", "string", "number", "integer", "boolean")
-_NOT_WORTH_TELLING = ("$schema", "$id", "$defs", "definitions", "title")
+_DROPPED_SILENTLY = ("$schema", "$id", "$defs", "definitions", "title")
 _MOST_NESTED_REFERENCES = 3
 
 
@@ -59,7 +59,7 @@ def _simple(schema: Any, root: JSON, references: int) -> JSON:
             kept[key] = _simple(value, root, references)
         elif _is_simple(key, value):
             kept[key] = value
-        elif key not in _NOT_WORTH_TELLING:
+        elif key not in _DROPPED_SILENTLY:
             told[key] = value
     if kept.get("type") == "array":
         kept.setdefault("items", {})

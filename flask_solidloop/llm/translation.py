@@ -51,7 +51,7 @@ _REFUSES_TOOL_SCHEMA = re.compile(
 
 
 class Translation:
-    """`request` is what the dialect encodes. The caller's own is left as it was."""
+    """One request, adapted to one provider, as `request`. The caller's own is left as it was."""
 
     def __init__(self, provider: Provider, request: ModelRequest) -> None:
         self._provider = provider
@@ -68,10 +68,10 @@ class Translation:
             self._ask_for_schema()
 
     def quirk_in(self, error: ProviderError, body_bytes: int) -> str | None:
-        """What a refusal of this request teaches, unless it was known."""
+        """The new quirk that this refusal calls for, if any."""
         lessons: list[str | None] = [error.quirk]
         if error.status in (400, 422) and error.fault is Fault.PERMANENT:
-            lessons += self._lessons_in(str(error))
+            lessons += self._quirks_suggested_by(str(error))
         if isinstance(error, AttachmentRefused):
             lessons.append(self._omissions.after_refusal())
         elif error.status == 413:
@@ -103,7 +103,7 @@ class Translation:
             }
         reply.meta["reasoning_carried"] = self._reasoning.carried()
 
-    def _lessons_in(self, refusal: str) -> Iterator[str | None]:
+    def _quirks_suggested_by(self, refusal: str) -> Iterator[str | None]:
         if _REFUSES_TOOL_SCHEMA.search(refusal):
             schemas = [tool.input_schema for tool in self.request.tools]
             for quirk, rewrite in ("object_roots", with_object_root), ("simple_tools", simplified):
@@ -144,7 +144,7 @@ class Translation:
             if not isinstance(message.content, str):
                 message = replace(message, content=self._accepted(message.content))
             if message.answers is not None:
-                call = _take(unanswered, message.answers)
+                call = _pop_call(unanswered, message.answers)
                 if call is not message.answers and call != message.answers:
                     message = replace(message, answers=call)
             history.append(message)
@@ -180,7 +180,7 @@ class Translation:
             request.output_schema = None
 
 
-def _take(unanswered: list[tuple[str, Call]], answered: Call) -> Call:
+def _pop_call(unanswered: list[tuple[str, Call]], answered: Call) -> Call:
     for position, (stored_id, _) in enumerate(unanswered):
         if stored_id == answered.id:
             return unanswered.pop(position)[1]

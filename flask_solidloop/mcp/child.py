@@ -110,7 +110,7 @@ class Child:
             self.send(answer_to(received))
         waiting = self._waiting.copy().items()
         answered = [reply for id_, reply in waiting if is_reply_to({"id": id_}, received)]
-        # An error without an id fits every request, so among several it settles none.
+        # An error without an id fits every request, so among several it answers none.
         if len(answered) == 1 and answered[0].set_running_or_notify_cancel():
             answered[0].set_result((received, line))
 

@@ -17,7 +17,9 @@ _SWEEP_SECONDS = 1.0
 
 
 @dataclass(eq=False)
-class Kept:
+class PooledChild:
+    """A running stdio server in the pool, with what decides when it is ended."""
+
     child: Child
     launch: object
     """Its command, environment and folder. A child that was started otherwise is not reused."""
@@ -34,7 +36,7 @@ class ChildPool:
 
     def _reset(self) -> None:
         self._lock = Lock()
-        self._by_key: dict[str, Kept] = {}
+        self._by_key: dict[str, PooledChild] = {}
         self._starting: WeakValueDictionary[str, Lock] = WeakValueDictionary()
         self._is_sweeping = False
 
@@ -43,27 +45,27 @@ class ChildPool:
         with self._lock:
             return self._starting.setdefault(key, Lock())
 
-    def acquire(self, key: str, launch: object) -> Kept | None:
+    def acquire(self, key: str, launch: object) -> PooledChild | None:
         with self._lock:
-            kept = self._by_key.get(key)
-            if kept is None or kept.launch != launch or not kept.child.is_alive:
+            pooled = self._by_key.get(key)
+            if pooled is None or pooled.launch != launch or not pooled.child.is_alive:
                 return None
-            kept.users += 1
-            return kept
+            pooled.users += 1
+            return pooled
 
-    def add(self, key: str, kept: Kept) -> None:
+    def add(self, key: str, pooled: PooledChild) -> None:
         with self._lock:
-            replaced, self._by_key[key] = self._by_key.get(key), kept
+            replaced, self._by_key[key] = self._by_key.get(key), pooled
             if not self._is_sweeping:
                 self._is_sweeping = True
                 Thread(target=self._keep_sweeping, name="solidloop-stdio", daemon=True).start()
         _end([replaced] if replaced else [])
         self._sweep()
 
-    def release(self, kept: Kept) -> None:
+    def release(self, pooled: PooledChild) -> None:
         with self._lock:
-            kept.users -= 1
-            kept.used_at = time.monotonic()
+            pooled.users -= 1
+            pooled.used_at = time.monotonic()
 
     def end_all(self) -> None:
         with self._lock:
@@ -76,12 +78,12 @@ class ChildPool:
             self._sweep()
 
     def _sweep(self) -> None:
-        """Ends the dead, the long idle and the surplus. Those that can hold no state go first."""
+        """End dead, long idle and surplus servers, first those that have served no call."""
         with self._lock:
             idle = sorted(
-                (kept.child.is_alive, kept.has_served_a_call, kept.used_at, key)
-                for key, kept in self._by_key.items()
-                if not kept.users
+                (pooled.child.is_alive, pooled.has_served_a_call, pooled.used_at, key)
+                for key, pooled in self._by_key.items()
+                if not pooled.users
             )
             surplus, since = len(self._by_key) - MAX_CHILDREN, time.monotonic() - IDLE_SECONDS
             ending = [
@@ -92,12 +94,12 @@ class ChildPool:
         _end(ending)
 
 
-def _end(ending: list[Kept]) -> None:
-    """All are asked to exit first, so that their grace periods overlap."""
-    for kept in ending:
-        kept.child.close_input()
-    for kept in ending:
-        kept.child.end()
+def _end(ending: list[PooledChild]) -> None:
+    """End these servers. All are asked to exit first, so that their grace periods overlap."""
+    for pooled in ending:
+        pooled.child.close_input()
+    for pooled in ending:
+        pooled.child.end()
 
 
 children = ChildPool()

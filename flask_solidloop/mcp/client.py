@@ -26,7 +26,10 @@ MAX_ROUNDS = 10
 
 
 class Client:
-    """It connects by itself if it has no `state`. `by_host` is for calls that no model made."""
+    """Makes one loop's requests to one server, and connects first if it has no `state`.
+
+    `by_host` marks requests that the host's code made, and not a model.
+    """
 
     def __init__(
         self,
@@ -120,7 +123,7 @@ class Client:
         raise McpError(f"{self.server.name!r} lists {kind} on more than {MAX_PAGES} pages.")
 
     def _complete(self, method: str, params: Json, tool: OfferedTool | None = None) -> Json:
-        """A modern server may answer "not yet", with a state to hand back."""
+        """Send a request, and repeat it while the server answers `input_required`."""
         resumed: Json = {}
         with self._connection() as connection:
             for round_ in range(MAX_ROUNDS):
@@ -134,7 +137,7 @@ class Client:
         raise McpError(f"{self.server.name!r} had no result after {MAX_ROUNDS} rounds.")
 
     def _decline(self, request: object) -> Json:
-        """Nobody sits at a worker to fill in a form. The other requests have no way to say no."""
+        """Decline an elicitation, since a worker has no user. Sampling and roots raise."""
         if isinstance(request, dict) and request.get("method") == "elicitation/create":
             return {"action": "decline"}
         raise McpError(f"{self.server.name!r} asks for sampling or roots, which we do not offer.")

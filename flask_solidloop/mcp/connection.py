@@ -31,7 +31,7 @@ _NO_SESSION = (400, 404)
 
 
 class Connection:
-    """Lasts for one operation of a `Client`."""
+    """Sends the requests of one `Client` operation in a session, and logs them."""
 
     def __init__(
         self,

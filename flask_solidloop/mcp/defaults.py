@@ -65,7 +65,7 @@ def with_schema_defaults(arguments: Json, schema: Json) -> Json:
 
 
 def _may_fill(parent: Path, default: Any) -> bool:
-    """A nested null stays unset: `model_dump(exclude_unset=True)` would clear a column with it."""
+    """Whether to write a default out. Not a nested null: `exclude_unset` would then keep it."""
     return not parent or default is not None
 
 

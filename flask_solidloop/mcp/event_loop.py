@@ -47,7 +47,7 @@ async def _caught(coroutine: Coroutine[Any, Any, Any]) -> tuple[Any, BaseExcepti
 
 @cache
 def _loop_of(pid: int) -> asyncio.AbstractEventLoop:
-    """By process id, since a forked child does not inherit the loop's thread."""
+    """The event loop of this process id. A forked child does not inherit its parent's thread."""
     loop = asyncio.new_event_loop()
     Thread(target=loop.run_forever, name="solidloop-asyncio", daemon=True).start()
     return loop

@@ -1,4 +1,7 @@
-"""Finds which era of the protocol a server speaks, and opens a session if that era has them."""
+"""Finds which protocol a server speaks, and opens a session if that one has them.
+
+"Modern" is MCP 2026-07-28, which has no sessions. "Legacy" is the revisions before it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a toolset answers to each method of the protocol, in both eras."""
+"""Answers each JSON-RPC method from a toolset, in the sessionless protocol and the older ones."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from flask_solidloop.mcp.tool import Tool, listing_of, run_tool
 
 logger = logging.getLogger("flask_solidloop")
 
-# Not BaseException: that is how a loop parks a deferred call.
+# Not BaseException: that is how a loop defers a call.
 FAILURES = (Exception, SystemExit, CancelledError)
 
 
@@ -66,7 +66,7 @@ def failed(name: str, error: BaseException, ctx: CallContext) -> str:
 
 
 def failure_reply(toolset: Catalog, message: Json, error: Exception, ctx: CallContext) -> Json:
-    """For an exception from around the tool: an overridden `deliver`, or the commit."""
+    """The reply for an exception from outside the tool: an overridden `deliver`, or the commit."""
     if message["method"] != "tools/call":
         return toolset.error(message, Code.INTERNAL_ERROR, failed(message["method"], error, ctx))
     name = str(protocol.member(message, "params").get("name"))
@@ -104,7 +104,7 @@ def open_tool(toolset: Catalog, name: str, ctx: CallContext) -> Tool | None:
 
 
 def _is_open(tool: Tool, toolset: Catalog, ctx: CallContext) -> bool:
-    """Outside a loop there is nobody to ask for approval, and nowhere to wait."""
+    """Whether this caller may use the tool. Only a loop can wait for an approval or a result."""
     state = dispatch_state(ctx)
     if tool.requires_approval:
         return state.in_loop and state.addressee is toolset

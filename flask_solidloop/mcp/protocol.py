@@ -36,7 +36,7 @@ class Code(IntEnum):
     UNSUPPORTED_VERSION = -32022
 
 
-_OURS = "sl-"
+_ID_PREFIX = "sl-"
 
 
 def encode(value: Any) -> bytes:
@@ -55,14 +55,14 @@ def request(method: str, params: Json) -> Json:
     # Workers share a session, and servers route a reply by its id: a counter would cross them.
     return {
         "jsonrpc": "2.0",
-        "id": _OURS + os.urandom(12).hex(),
+        "id": _ID_PREFIX + os.urandom(12).hex(),
         "method": method,
         "params": params,
     }
 
 
 def is_our_id(value: Any) -> bool:
-    return isinstance(value, str) and value.startswith(_OURS)
+    return isinstance(value, str) and value.startswith(_ID_PREFIX)
 
 
 def notification(method: str, **params: Any) -> Json:

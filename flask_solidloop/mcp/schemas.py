@@ -24,7 +24,7 @@ _LONGEST_PROBLEM = 300
 
 
 class InvalidArguments(ToolError):
-    """Says what is wrong with each argument, so that the caller can mend them all at once."""
+    """Says what is wrong with each argument, so that the caller can fix them all at once."""
 
     def __init__(self, problems: Iterable[tuple[Iterable[str | int], str]]) -> None:
         lines = (
@@ -39,7 +39,7 @@ def _brief(text: str) -> str:
     return text if len(text) <= _LONGEST_PROBLEM else f"{text[:half]}…{text[-half:]}"
 
 
-class Untitled(GenerateJsonSchema):
+class SchemaWithoutTitles(GenerateJsonSchema):
     """Leaves out the titles that repeat each field's name: they cost tokens on every turn."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
@@ -52,7 +52,7 @@ def output_of(annotation: Any) -> tuple[TypeAdapter[Any] | None, Json | None]:
         return None, None
     try:
         adapter = TypeAdapter(annotation)
-        schema = adapter.json_schema(mode="serialization", schema_generator=Untitled)
+        schema = adapter.json_schema(mode="serialization", schema_generator=SchemaWithoutTitles)
     except PydanticUserError:
         return None, None
     if "$ref" in schema:  # a recursive model; the protocol wants an object at the root
@@ -87,7 +87,7 @@ def check_arguments(schema: Json, arguments: Any) -> None:
 
 
 def check_remote_arguments(schema: Json, arguments: Any) -> None:
-    """The same, but a schema that we cannot apply is left to the server that wrote it."""
+    """Like `check_arguments`, but a schema that we cannot apply is left to its server."""
     try:
         validator_for(schema, Draft202012Validator).check_schema(schema)
         check_arguments(schema, arguments)

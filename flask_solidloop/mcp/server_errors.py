@@ -8,7 +8,7 @@ from flask_solidloop.errors import SolidLoopError
 
 
 class McpFault(SolidLoopError):
-    """The base of the four below."""
+    """The base of every error in a request to an MCP server."""
 
     retry_after: float | None = None
     """Seconds that the server asks us to wait before the next request."""

@@ -18,7 +18,7 @@ from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.event_loop import awaited
 from flask_solidloop.mcp.protocol import Json
 from flask_solidloop.mcp.schema_walk import decode_strings
-from flask_solidloop.mcp.schemas import InvalidArguments, Untitled
+from flask_solidloop.mcp.schemas import InvalidArguments, SchemaWithoutTitles
 from flask_solidloop.mcp.validation import validate
 
 
@@ -61,7 +61,7 @@ class Signature:
         config = ConfigDict(extra="allow" if self.takes_any else "forbid")
         try:
             self._model = create_model(self.name, __config__=config, **fields)
-            self.schema = self._model.model_json_schema(schema_generator=Untitled)
+            self.schema = self._model.model_json_schema(schema_generator=SchemaWithoutTitles)
         except PydanticUserError as error:
             raise ConfigurationError(
                 f"A parameter of {self.name} has a type that JSON cannot carry. Take plain values, "

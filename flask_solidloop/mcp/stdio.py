@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.mcp import protocol
 from flask_solidloop.mcp.child import Child
-from flask_solidloop.mcp.child_pool import Kept, children
+from flask_solidloop.mcp.child_pool import PooledChild, children
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.protocol import Json
 from flask_solidloop.mcp.server_errors import McpError, McpInterrupted, McpTimeout, McpUnavailable
@@ -53,28 +53,28 @@ class StdioChannel(Channel):
         self._timeout = timeout
         self._ctx = ctx
         self._child: Child | None = None
-        self._kept: Kept | None = None
+        self._pooled: PooledChild | None = None
 
     def session(
         self, state: SessionState | None, open_session: Callable[[], SessionState]
     ) -> SessionState:
-        if state and self._kept:
+        if state and self._pooled:
             return state
         self.close()
         key, _, child_id = ((state and state.session_id) or _new_key()).partition(".")
         with children.lock_of(key):
-            if state and (kept := children.acquire(key, self._launch)):
-                self._kept, self._child = kept, kept.child
+            if state and (pooled := children.acquire(key, self._launch)):
+                self._pooled, self._child = pooled, pooled.child
                 # Until something is written, the loop's child in any worker is as good as another.
-                if kept.child.id == child_id or not state.has_writes:
-                    return replace(state, session_id=f"{key}.{kept.child.id}")
+                if pooled.child.id == child_id or not state.has_writes:
+                    return replace(state, session_id=f"{key}.{pooled.child.id}")
                 self.close()
             # After a loss, no child with a part of the old writes may be found again.
             key = _new_key() if state and state.has_writes else key
             opened = open_session()
             assert self._child is not None
-            self._kept = Kept(self._child, self._launch)
-            children.add(key, self._kept)
+            self._pooled = PooledChild(self._child, self._launch)
+            children.add(key, self._pooled)
             return replace(opened, session_id=f"{key}.{self._child.id}")
 
     def send(self, exchange: Exchange) -> Any:
@@ -83,8 +83,8 @@ class StdioChannel(Channel):
         if "id" not in message:
             child.send(message)
             return None
-        if self._kept and message["method"] == "tools/call":
-            self._kept.has_served_a_call = True
+        if self._pooled and message["method"] == "tools/call":
+            self._pooled.has_served_a_call = True
         # Some legacy servers meet the probe with silence or an exit, in place of an error.
         probing = message["method"] == "server/discover"
         seconds = min(self._timeout / 2, _PROBE_SECONDS) if probing else self._timeout
@@ -107,15 +107,15 @@ class StdioChannel(Channel):
         return reply
 
     def close(self) -> None:
-        if self._kept:
-            children.release(self._kept)
+        if self._pooled:
+            children.release(self._pooled)
         elif self._child:
             self._child.end()
-        self._kept = self._child = None
+        self._pooled = self._child = None
 
     def _cancel(self, child: Child, message: Json) -> None:
-        """A server that is stuck in the request would hold up every later one, so it is ended."""
-        if self._kept:  # The handshake is not to be cancelled.
+        """Cancel a request. End a server that stays stuck in it, which would block the next."""
+        if self._pooled:  # The handshake is not to be cancelled.
             child.send(protocol.notification("notifications/cancelled", requestId=message["id"]))
             pong = child.request(protocol.request("ping", {}))  # An error will do as well.
             if not wait([pong], _PING_SECONDS).done:
@@ -127,7 +127,7 @@ class StdioChannel(Channel):
         except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
             raise ConfigurationError(
                 f"The MCP server {self._launch[0][0]!r} cannot start: {error}. "
-                "Install it on every worker, or mend the StdioServer's command and cwd."
+                "Install it on every worker, or correct the StdioServer's command and cwd."
             ) from None
         except OSError as error:
             raise McpUnavailable(f"It cannot start: {error}") from None

@@ -138,7 +138,7 @@ def answer_to(request: Json) -> Json:
 
 
 def is_reply_to(message: Json, received: Any) -> bool:
-    """Servers that reject a request before reading its id answer with a null or a made-up one."""
+    """Whether `received` answers `message`. An early rejection may have a null or made-up id."""
     if not isinstance(received, dict) or "method" in received:
         return False
     return received.get("id") == message["id"] or (

@@ -48,7 +48,7 @@ def _without_allowed_extras(value: Any, schemas: list[Json], path: Path) -> Any:
 
 
 def _exact_number(value: Any, schemas: list[Json], path: Path) -> Any:
-    """Pydantic reads a JSON number through a float, and a string digit by digit."""
+    """Turn a long JSON number into a string, which Pydantic reads without rounding."""
     if isinstance(value, dict | list | None):
         return value
     types = types_of(schemas)

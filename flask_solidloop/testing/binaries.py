@@ -52,7 +52,7 @@ def _installed() -> Iterator[Path]:
 
 
 def _major_version(folder: Path) -> int:
-    """Zero for a folder that holds only the client's programs."""
+    """The PostgreSQL version in a folder, or zero if it holds only the client's programs."""
     if not (folder / "postgres").exists():
         return 0
     banner = subprocess.run([folder / "postgres", "--version"], capture_output=True, text=True)

@@ -16,7 +16,7 @@ _SIGNATURE = "c2NyaXB0ZWQ="
 
 
 def response_to(request: httpx.Request, body: JSON, reply: Reply) -> httpx.Response:
-    """The request's path tells the dialect, so that an agent's fallbacks are answered too."""
+    """Write `reply` in the dialect that the request's path shows, so fallbacks are answered too."""
     path = request.url.path
     write = next((write for ending, write in _WRITERS.items() if path.endswith(ending)), None)
     if write is None:

@@ -105,13 +105,13 @@ def authenticate(auth: Auth, token: str | None, request: Request) -> Caller | No
         subject = subjects.identify(principal)
         return Caller(principal, " ".join(subject), repr(subject), *subject)
     # Its fields may hold credentials, so they go into the digest only.
-    identity = json.dumps(to_jsonable_python(principal, fallback=_essence), sort_keys=True)
+    identity = json.dumps(to_jsonable_python(principal, fallback=_identifying_data), sort_keys=True)
     digest = hashlib.sha256(identity.encode()).hexdigest()
     return Caller(principal, f"{type(principal).__name__} {digest[:8]}", identity)
 
 
 def _is_refusal(value: Any) -> bool:
-    """Also what a view or Flask-Login would mean by "no", and Python counts as true."""
+    """Whether `auth` refused, also with a truthy value such as a response or an anonymous user."""
     if isinstance(value, _UNFINISHED) or inspect.isroutine(value):
         logger.error(
             "An auth function returned a %s, so the caller is refused. Return who is calling, as "
@@ -125,7 +125,7 @@ def _is_refusal(value: Any) -> bool:
     return not (awaited(is_authenticated()) if callable(is_authenticated) else is_authenticated)
 
 
-def _essence(value: Any) -> Any:
+def _identifying_data(value: Any) -> Any:
     if subjects.is_row(value):
         return subjects.identify(value)
     if hasattr(value, "get_id"):  # Flask-Login's

@@ -32,7 +32,7 @@ def mcp_blueprint(toolset: BaseToolset, auth: Auth, allowed_origins: Iterable[st
 
     @blueprint.url_value_preprocessor
     def exempt_from_csrf(name: str | None, values: dict[str, Any] | None) -> None:
-        """Now, since the host may add Flask-WTF after us. We check the Origin instead."""
+        """Exempt us on each request, since Flask-WTF may be added later. We check the Origin."""
         if csrf := current_app.extensions.get("csrf"):
             csrf.exempt(blueprint)
 

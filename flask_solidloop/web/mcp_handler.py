@@ -30,7 +30,7 @@ from flask_solidloop.redaction import Redactor
 from flask_solidloop.store.host_session import commits_as_savepoints
 from flask_solidloop.store.queries import inbound_sessions
 from flask_solidloop.web import auth, mcp_request
-from flask_solidloop.web.mcp_log import Allowance, Entry
+from flask_solidloop.web.inbound_log import InboundEvent, RefusalLogLimit
 from flask_solidloop.web.mcp_request import refusal
 
 logger = logging.getLogger("flask_solidloop")
@@ -45,12 +45,14 @@ _EXTRA_HEADERS = {
 
 @dataclass(frozen=True)
 class Endpoint:
+    """One mount of a toolset: what all the requests to it share."""
+
     toolset: BaseToolset
     auth: auth.Auth
     allowed_origins: frozenset[str]
     # Two, so that a flood from strangers does not hide the mistakes of real clients.
-    strangers: Allowance = field(default_factory=Allowance)
-    callers: Allowance = field(default_factory=Allowance)
+    anonymous_refusals: RefusalLogLimit = field(default_factory=RefusalLogLimit)
+    authenticated_refusals: RefusalLogLimit = field(default_factory=RefusalLogLimit)
 
 
 class McpHandler:
@@ -59,7 +61,7 @@ class McpHandler:
         self._toolset = endpoint.toolset
         self._request = request
         self._db = db
-        self._entry = Entry(endpoint.toolset.name, request, auth.token_of(request))
+        self._entry = InboundEvent(endpoint.toolset.name, request, auth.token_of(request))
         self._session: inbound_sessions.LiveSession | None = None
         self._session_id: str | None = None
         self._delivered = False
@@ -232,7 +234,7 @@ class McpHandler:
         return hashlib.sha256(protocol.encode(bound)).hexdigest()
 
     def _note_use(self) -> None:
-        """After the commit: a conflict over this row must not undo a tool's work."""
+        """Update `last_used_at`. It follows the commit, so no conflict undoes a tool's work."""
         if self._session and self._session.was_idle:
             try:
                 inbound_sessions.touch_session(self._db.connection(), self._session.id)
@@ -243,8 +245,11 @@ class McpHandler:
     def _refuse(self, error: McpError) -> Response:
         self._db.rollback()
         response = self._reply_to(error)
-        allowance = self._endpoint.callers if self._entry.caller else self._endpoint.strangers
-        if (skipped := allowance.take()) is not None:
+        endpoint = self._endpoint
+        limit = (
+            endpoint.authenticated_refusals if self._entry.caller else endpoint.anonymous_refusals
+        )
+        if (skipped := limit.take()) is not None:
             why = str(error) + (f" ({skipped} before it were not stored.)" if skipped else "")
             try:
                 self._entry.store(self._db.connection(), response.status_code, response.data, why)

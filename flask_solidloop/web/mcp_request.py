@@ -46,7 +46,7 @@ def parse(body: bytes) -> Any:
 
 
 def is_modern(message: Json, request: Request) -> bool:
-    """A modern request says so in its body and in a header. One is enough to ask for the other."""
+    """Whether the body or a header claims the sessionless protocol. Both are then required."""
     by_header = request.headers.get(headers.VERSION) == protocol.MODERN_VERSION
     return protocol.is_modern(message) or (by_header and message["method"] != "initialize")
 

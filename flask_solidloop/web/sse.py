@@ -27,31 +27,33 @@ _CURSOR = re.compile(r"\d{1,18}(\.\d{1,18}){2}(\.\d{1,9}\.\d{1,10}){2}", re.ASCI
 def respond(
     runtime: Runtime, loop_id: int, include: frozenset[str], start: Cursor | None = None
 ) -> Response:
-    """The body is made outside the request's context, whose session has ended by then."""
+    """Return the streaming response. Its body runs after the request's context has ended."""
     viewer = Viewer(loop_id, include, _cursor(request.headers.get("Last-Event-ID", "")) or start)
-    body = _body(runtime, viewer, may_stay=bool(request.environ.get("wsgi.multithread")))
+    body = _body(runtime, viewer, may_hold_thread=bool(request.environ.get("wsgi.multithread")))
     headers = {"Cache-Control": "no-store, no-transform", "X-Accel-Buffering": "no"}
     return Response(body, mimetype="text/event-stream", headers=headers)
 
 
-def _body(runtime: Runtime, viewer: Viewer, *, may_stay: bool) -> Iterator[str]:
-    seats, revision = Listener.of(runtime).stream_slots, viewer.cursor.revision
-    if stays := may_stay and seats.acquire(blocking=False):
+def _body(runtime: Runtime, viewer: Viewer, *, may_hold_thread: bool) -> Iterator[str]:
+    slots, revision = Listener.of(runtime).stream_slots, viewer.cursor.revision
+    if holds_thread := may_hold_thread and slots.acquire(blocking=False):
         deadline = time.monotonic() + LONGEST_RESPONSE
         try:
-            with closing(follow(runtime, viewer)) as looks:
-                for updates in looks:
+            with closing(follow(runtime, viewer)) as batches:
+                for updates in batches:
                     yield _events(viewer, updates)
                     if time.monotonic() > deadline:
                         break
         finally:
-            seats.release()
+            slots.release()
     else:
         yield _events(viewer, read_updates(runtime, viewer))
 
     if not viewer.is_at_rest:
-        is_urgent = viewer.cursor.message_id and not may_stay  # Past the cap, the server is busy.
-        yield f"retry: {AT_ONCE if stays else MID_TEXT if is_urgent else POLLING}\n\n"
+        is_urgent = (
+            viewer.cursor.message_id and not may_hold_thread
+        )  # Past the cap, the server is busy.
+        yield f"retry: {AT_ONCE if holds_thread else MID_TEXT if is_urgent else POLLING}\n\n"
         return
     # A browser that only asks whether the loop is still at rest has had its `end`.
     end = "event: end\ndata: {}\n" if viewer.cursor.revision != revision else ""
@@ -59,7 +61,7 @@ def _body(runtime: Runtime, viewer: Viewer, *, may_stay: bool) -> Iterator[str]:
 
 
 def _events(viewer: Viewer, updates: Iterator[Update]) -> str:
-    """Never empty: only a write tells the server that the browser has gone."""
+    """Format updates as events. Never empty: only a write shows that the browser has gone."""
     events = [
         f"event: {update.event}\ndata: {json.dumps(update.data)}\nid: {_id(viewer.cursor)}\n\n"
         for update in updates
@@ -73,7 +75,7 @@ def _id(cursor: Cursor) -> str:
 
 
 def _cursor(event_id: str) -> Cursor | None:
-    """An id that is not ours starts the stream afresh."""
+    """Parse a Last-Event-ID. `None`, for an id that is not ours, starts the stream afresh."""
     if not _CURSOR.fullmatch(event_id):
         return None
     revision, position, message_id, *texts = map(int, event_id.split("."))

@@ -11,7 +11,7 @@ from tests.admin.visitor import HTMX, OWN, STAFF, Page, Visitor, routes
 def test_with_no_admin_auth_every_route_refuses(site):
     loop, stranger = site.start(site.agent()), Visitor(site)
     everything = list(routes(site.app, loop.id))
-    assert {"stream", "changes", "pulse", "admin.js"} < {p.split("/")[-1] for _, p in everything}
+    assert {"stream", "changes", "alerts", "admin.js"} < {p.split("/")[-1] for _, p in everything}
     for method, path in everything:
         for headers in OWN, OWN | HTMX:
             response = stranger.open(path, method=method, headers=headers)
@@ -68,7 +68,7 @@ def test_admin_auth_that_raises_or_is_async_lets_nobody_in(site):
 
 def test_a_part_of_a_page_sends_the_whole_page_to_the_login(site):
     site.solidloop.admin_auth(lambda request: redirect("/login"))
-    response = Visitor(site).get("/solidloop/pulse", headers=HTMX)
+    response = Visitor(site).get("/solidloop/alerts", headers=HTMX)
     assert (response.status_code, response.headers["HX-Refresh"]) == (403, "true")
 
 

@@ -101,7 +101,7 @@ def test_filters(site, admin):
 
 def test_a_long_search_says_how_far_it_came_and_misses_nothing(site, admin, monkeypatch):
     monkeypatch.setattr(listing, "WINDOW", 20)
-    monkeypatch.setattr(listing, "SIFTING_SECONDS", 0)
+    monkeypatch.setattr(listing, "SCAN_SECONDS", 0)
     fill(site.sql, loops=70, turns=1)
     site.sql("UPDATE solid_loop.loops SET title = 'needle' WHERE id IN (1, 30, 31, 50)")
     assert "so far. Show all Searched back to #51" in admin.page("/loops", search="needle").text
@@ -176,7 +176,7 @@ def test_an_id_of_nothing_gets_a_404(site, admin, row_id):
 def test_empty_pages_say_what_to_do(admin):
     advice = {
         "": "Start one with flask solidloop worker",
-        "pulse": "No worker is alive",
+        "alerts": "No worker is alive",
         "loops": "Start one here",
         "loops/new": "Put @solidloop.agent above",
         "loops?status=failed": "Nothing matches. Show all",

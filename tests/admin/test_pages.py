@@ -81,11 +81,11 @@ def test_the_overview_warns_of_what_no_worker_serves(site, admin):
     assert "last reap never" in admin.page("/").text
 
     worker = site.worker(queues=[Queue.TOOL])
-    site.until(lambda: "No worker serves the llm queue" in admin.page("/pulse").text)
+    site.until(lambda: "No worker serves the llm queue" in admin.page("/alerts").text)
     assert "alive tool 0 of 4" in admin.page("/").text
     worker.stop()
     site.solidloop.reap()
-    assert "No worker is alive" in admin.page("/pulse").text
+    assert "No worker is alive" in admin.page("/alerts").text
     assert "last reap never" not in admin.page("/").text
 
 

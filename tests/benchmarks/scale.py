@@ -21,7 +21,7 @@ from tests.harness.site import Site
 
 ROUNDS, TURNS, BATCH = 15, 20, 10_000
 PAGES = """
-    / /pulse /charts /approvals /loops /loops?status=failed /loops?subject=customer:7
+    / /alerts /charts /approvals /loops /loops?status=failed /loops?subject=customer:7
     /loops?agent=Other /loops?before=500 /loops/7 /calls /calls?status=failed /calls?function=other
     /calls/7 /messages /messages?status=failed /messages/8 /events /events?kind=inbound
     /events?outcome=failed /events/7 /servers /servers/7 /clients /clients/7"""

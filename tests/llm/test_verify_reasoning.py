@@ -6,7 +6,7 @@ import re
 import pytest
 
 from flask_solidloop import Provider, Reply, Usage
-from flask_solidloop.llm.probe import Probe
+from flask_solidloop.llm.reasoning_check import ReasoningCheck
 from flask_solidloop.testing import Script, call, script
 from tests.llm.asking import refusal
 from tests.llm.bodies import history_in
@@ -81,7 +81,7 @@ def test_mistakes_are_told_without_a_traceback(site):
 
 def probed(dialect, *replies):
     model = Script(FIRST, *replies)
-    return Probe(Provider("m", dialect=dialect), model).test(None), model
+    return ReasoningCheck(Provider("m", dialect=dialect), model).test(None), model
 
 
 def test_a_model_that_keeps_the_secret_is_given_away_by_its_token_count():

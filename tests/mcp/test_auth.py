@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from flask import abort, redirect
 
 from flask_solidloop import CallContext, ConfigurationError, Event, Toolset, bearer_token
-from flask_solidloop.web.mcp_log import Allowance
+from flask_solidloop.web.inbound_log import RefusalLogLimit
 from tests.mcp.host import SECRET
 
 shop = Toolset("shop")
@@ -109,12 +109,12 @@ def test_a_page_of_another_origin_is_refused(host):
 
 def test_a_flood_of_refusals_does_not_fill_the_database(host, monkeypatch):
     caller, stranger = host.mount(shop), host.caller(token="wrong")
-    monkeypatch.setattr(Allowance, "SECONDS_EACH", 1e9)
-    for _ in range(Allowance.BURST + 20):
+    monkeypatch.setattr(RefusalLogLimit, "SECONDS_EACH", 1e9)
+    for _ in range(RefusalLogLimit.BURST + 20):
         stranger.modern("tools/list")
     caller.post({})
-    assert [event.status_code for event in host.all(Event)] == [401] * Allowance.BURST + [400]
+    assert [event.status_code for event in host.all(Event)] == [401] * RefusalLogLimit.BURST + [400]
 
-    monkeypatch.setattr(Allowance, "SECONDS_EACH", 1e-9)
+    monkeypatch.setattr(RefusalLogLimit, "SECONDS_EACH", 1e-9)
     stranger.modern("tools/list")
     assert "20 before it were not stored" in host.all(Event)[-1].error

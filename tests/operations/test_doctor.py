@@ -90,7 +90,7 @@ def test_a_fault_is_printed_with_its_fix(site):
 
 
 def test_a_database_that_never_answers_is_given_up_and_the_rest_is_checked(monkeypatch):
-    monkeypatch.setattr(sys.modules["flask_solidloop.cli.doctor"], "PATIENCE_SECONDS", 2)
+    monkeypatch.setattr(sys.modules["flask_solidloop.cli.doctor"], "TIMEOUT_SECONDS", 2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         port = silent.getsockname()[1]
         found = doctor(bare_app(f"postgresql+psycopg://me:hunter2@127.0.0.1:{port}/shop"))
@@ -141,7 +141,7 @@ def test_tables_that_are_newer_older_damaged_or_missing(make_site):
 
 
 def test_a_locked_table_does_not_hang_it(site, monkeypatch):
-    monkeypatch.setattr(finding, "PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(finding, "TIMEOUT_SECONDS", 0.5)
     site.db.session.execute(sa.text("LOCK solid_loop.workers"))
     assert_finds(site.app, "workers", "fault", "pg_stat_activity")
 
@@ -189,7 +189,7 @@ def test_a_worker_has_as_many_connections_of_its_own_as_the_doctor_counts(make_s
     site.worker()
     site.start(site.agent(provider=model.provider())).wait(30)
     count = "SELECT numbackends FROM pg_stat_database WHERE datname = current_database()"
-    until(lambda: site.sql(count) == [(1 + database.BESIDE_THE_POOL,)], 10)
+    until(lambda: site.sql(count) == [(1 + database.CONNECTIONS_OUTSIDE_POOL,)], 10)
 
 
 def test_each_queue_needs_a_live_worker(site):

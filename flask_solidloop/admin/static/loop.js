@@ -49,7 +49,7 @@
     }, tail() === before && !wasPutOff ? 3000 : 50);
   }
 
-  // A hidden tab lets go of its stream: a browser has only six connections to a server.
+  // A hidden tab closes its stream: a browser has only six connections to a server.
   function connect() {
     source?.close();
     if (document.hidden) return;

@@ -2,12 +2,12 @@
 
 from flask_solidloop.admin.views import (
     approvals,
-    controls,
     details,
     inspector,
     lists,
-    loop,
+    loop_actions,
+    loop_page,
     overview,
 )
 
-__all__ = ["approvals", "controls", "details", "inspector", "lists", "loop", "overview"]
+__all__ = ["approvals", "details", "inspector", "lists", "loop_actions", "loop_page", "overview"]

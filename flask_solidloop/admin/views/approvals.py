@@ -8,7 +8,7 @@ from flask.typing import ResponseReturnValue
 from flask_solidloop.admin import forms, selects
 from flask_solidloop.admin.blueprint import ID, pages
 from flask_solidloop.admin.listing import PAGE, argument, row_id
-from flask_solidloop.admin.responses import db, done, found, render, visitor
+from flask_solidloop.admin.rendering import db, done, found, render, visitor
 from flask_solidloop.admin.selects import call, loop
 from flask_solidloop.errors import InvalidTransition
 from flask_solidloop.store.models import ToolCall
@@ -23,7 +23,7 @@ MAX_CARDS = 200
 
 @pages.get("/approvals")
 def approvals() -> str:
-    """The oldest first. A refresh names the cards that are `shown`, which keep their places."""
+    """List the calls that need a person, oldest first. Cards in `shown` keep their places."""
     shown = [int(each) for each in re.findall(r"\d{1,18}", request.args.get("shown", ""))][
         :MAX_CARDS
     ]

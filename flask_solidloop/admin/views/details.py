@@ -9,7 +9,7 @@ from flask import Response, abort
 
 from flask_solidloop.admin import curl, selects, transcript
 from flask_solidloop.admin.blueprint import ID, pages
-from flask_solidloop.admin.responses import db, download, found, gone, render
+from flask_solidloop.admin.rendering import db, download, found, gone, render
 from flask_solidloop.admin.selects import WHOLE
 from flask_solidloop.content import attachments_of
 from flask_solidloop.llm.arguments import as_text
@@ -91,6 +91,6 @@ def client(session_id: int) -> str:
 
 
 def latest_events(**links: int) -> Sequence[Any]:
-    """The first link must have an index."""
+    """The newest events with these column values. The first column must have an index."""
     rows = selects.events().filter_by(**links).order_by((selects.event.id + 0).desc())
     return db().execute(rows.limit(MAX_EVENTS)).all()

@@ -8,7 +8,7 @@ from flask import request
 
 from flask_solidloop.admin import forms
 from flask_solidloop.admin.blueprint import ID, pages
-from flask_solidloop.admin.responses import db, found, render, visitor
+from flask_solidloop.admin.rendering import db, found, render, visitor
 from flask_solidloop.admin.selects import WHOLE
 from flask_solidloop.admin.views.details import latest_events
 from flask_solidloop.mcp.protocol import Json, member
@@ -53,7 +53,7 @@ def read_resource(session_id: int) -> str:
 
 @pages.post(f"/servers/<{ID}:session_id>/offers")
 def offers(session_id: int) -> str:
-    """A POST, since it reaches the server and is logged. Only tools are stored."""
+    """List the server's prompts and resources. It is a POST, since it is sent and logged."""
     session = found(McpSession, session_id)
 
     def ask() -> Json:
@@ -65,7 +65,7 @@ def offers(session_id: int) -> str:
 
 
 def _answer(ask: Callable[[], Json], template: str = "answer.html", **values: Any) -> str:
-    """It commits after a fault too, for the wire log."""
+    """Make the request and render its result. A failure commits too, to keep the wire log."""
     try:
         result, fault = ask(), None
     except McpFault as error:
@@ -76,7 +76,7 @@ def _answer(ask: Callable[[], Json], template: str = "answer.html", **values: An
 
 
 def _texts(result: Json) -> Iterator[str]:
-    """Those of a tool's result, a resource or a prompt."""
+    """The texts in a tool's result, a resource or a prompt."""
     for key in "content", "contents", "messages":
         for part in _objects(result.get(key)):
             if isinstance(text := (member(part, "content") or part).get("text"), str):
@@ -89,10 +89,10 @@ def _objects(listed: object) -> list[Json]:
 
 def _prompt_fields(prompt: Json) -> list[forms.Field]:
     return [
-        forms.Field(str(a.get("name")), "string", a.get("required") is True, _about(a), [])
+        forms.Field(str(a.get("name")), "string", a.get("required") is True, _description(a), [])
         for a in _objects(prompt.get("arguments"))
     ]
 
 
-def _about(entry: Json) -> str:
+def _description(entry: Json) -> str:
     return str(entry.get("description") or "")

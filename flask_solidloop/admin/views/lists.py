@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from flask_solidloop.admin import selects
 from flask_solidloop.admin.blueprint import pages
 from flask_solidloop.admin.listing import Condition, Filter, among, by_id, one_of, page_of, row_id
-from flask_solidloop.admin.responses import render
+from flask_solidloop.admin.rendering import render
 from flask_solidloop.admin.selects import LINE, call, event, head, loop, message
 from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.store import typed_subjects
@@ -62,7 +62,7 @@ def events() -> str:
         by_id("loop", event.loop_id),
         by_id("client", event.inbound_session_id),
         one_of(event.kind, EventKind, is_indexed=[EventKind.INBOUND]),
-        Filter("outcome", _went, choices=("ok", "failed"), is_indexed=["failed"]),
+        Filter("outcome", _has_outcome, choices=("ok", "failed"), is_indexed=["failed"]),
     ]
     return render("events.html", page=page_of(selects.events(), event.id, filters))
 
@@ -94,7 +94,7 @@ def clients() -> str:
 
 
 def _has(column: Any, text: str) -> Condition:
-    """All of its words, in any order and case. Keyboards differ in their quotation marks."""
+    """A search for all the typed words, in any order and case, with any style of quotation mark."""
     words = re.findall(r"""[^\s'"\u2018-\u201f]+""", text) or [text]
     return sa.and_(*(column.icontains(word, autoescape=True) for word in words[:10]))
 
@@ -113,6 +113,6 @@ def _is_about(text: str) -> Condition:
     return (loop.subject_type == table) & (loop.subject_id == key)
 
 
-def _went(text: str) -> Condition:
+def _has_outcome(text: str) -> Condition:
     failed = event.error.is_not(None) | (event.status_code >= 400)
     return failed if among(("ok", "failed"))(text) == "failed" else failed.is_not(True)

@@ -1,4 +1,4 @@
-"""The first page: what is going on, and whether anyone is there to do it."""
+"""The overview page, and the alerts that every page shows."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from flask_solidloop.admin import charts, selects
 from flask_solidloop.admin.blueprint import pages
 from flask_solidloop.admin.listing import among, argument
-from flask_solidloop.admin.responses import db, render
+from flask_solidloop.admin.rendering import db, render
 from flask_solidloop.admin.views.approvals import NEEDS_A_PERSON
 from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.store.models import last_reap
@@ -51,12 +51,12 @@ def trends() -> str:
     return render("charts.html", charts=drawn, stride=stride, range=_range(), ranges=charts.RANGES)
 
 
-@pages.get("/pulse")
-def pulse() -> str:
-    """What every page shows: how many calls need a person, and queues that nobody serves."""
+@pages.get("/alerts")
+def alerts() -> str:
+    """The banner of every page: how many calls need a person, and queues with no worker."""
     served = set(db().scalars(sa.select(sa.func.unnest(_worker.queues)).where(leases.IS_ALIVE)))
     return render(
-        "pulse.html",
+        "alerts.html",
         approvals=db().scalar(sa.select(selects.count_up_to(99, NEEDS_A_PERSON))),
         unserved=[each.name.lower() for each in Queue if each not in served],
     )

@@ -39,7 +39,7 @@ _USUAL_FIX = "Check that SQLALCHEMY_DATABASE_URI names a running database that t
 
 def examine(runtime: Runtime, chosen: Collection[str]) -> Iterator[tuple[str, Finding]]:
     """Runs these checks and those that they depend on."""
-    wanted, unwell = {each for name in chosen for each in _with_needs(name)}, set()
+    wanted, unwell = {each for name in chosen for each in _with_prerequisites(name)}, set()
     for name, (check, needs) in _ALL.items():
         if name not in wanted:
             continue
@@ -50,8 +50,8 @@ def examine(runtime: Runtime, chosen: Collection[str]) -> Iterator[tuple[str, Fi
             yield name, finding
 
 
-def _with_needs(name: str | None) -> list[str]:
-    return [name, *_with_needs(_ALL[name][1])] if name else []
+def _with_prerequisites(name: str | None) -> list[str]:
+    return [name, *_with_prerequisites(_ALL[name][1])] if name else []
 
 
 def _findings(check: Check, runtime: Runtime) -> list[Finding]:

@@ -4,9 +4,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from flask_solidloop.admin.access import DOOR
+from flask_solidloop.admin.access import GUARD_KEY
 from flask_solidloop.agent import AnyAgent, NoLoop
-from flask_solidloop.cli.checks.finding import Finding, counted, fault, looking, ok, warning
+from flask_solidloop.cli.checks.finding import (
+    Finding,
+    counted,
+    fault,
+    ok,
+    timed_connection,
+    warning,
+)
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.runtime.agent_settings import SETTINGS, servers_of, setting
 from flask_solidloop.engine.steps.turn.admission import require_price
@@ -19,12 +26,12 @@ _SETTINGS = [name for name in SETTINGS if name != "mcp_principal"]
 def admin(runtime: Runtime) -> Iterator[Finding]:
     if not (prefix := runtime.settings.admin_prefix):
         yield ok("It is off.")
-    elif runtime.app.extensions[DOOR].auth:
+    elif runtime.app.extensions[GUARD_KEY].auth:
         yield ok(f"It is at {prefix}, behind your admin_auth.")
     else:
-        refused = "all but this machine, in debug mode" if runtime.app.debug else "everyone"
+        show_http_error = "all but this machine, in debug mode" if runtime.app.debug else "everyone"
         yield warning(
-            f"It is at {prefix}, and refuses {refused}.",
+            f"It is at {prefix}, and refuses {show_http_error}.",
             "Add a function with @solidloop.admin_auth, or set SOLIDLOOP_ADMIN_PREFIX to None.",
         )
 
@@ -41,11 +48,11 @@ def agents(runtime: Runtime) -> Iterator[Finding]:
         except ConfigurationError as error:
             yield fault(f"{name} cannot run.", str(error))
         except Exception as error:
-            yield fault(f"{name} cannot run.", f"Mend its settings, which raised {error!r}.")
+            yield fault(f"{name} cannot run.", f"Fix its settings, which raised {error!r}.")
 
 
 def loops(runtime: Runtime) -> Iterator[Finding]:
-    with looking(runtime) as connection:
+    with timed_connection(runtime) as connection:
         orphans = health.live_loops_of_others(connection, list(runtime.agents))
     if not orphans:
         yield ok("This app has the agent of every live loop.")

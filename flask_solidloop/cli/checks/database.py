@@ -1,4 +1,4 @@
-"""The server, our tables, and the way to them."""
+"""Checks of the database: its server, our tables, a pooler, LISTEN and the pool's size."""
 
 from collections.abc import Iterator
 from math import inf
@@ -9,9 +9,9 @@ from flask_solidloop.cli.checks.finding import (
     Finding,
     counted,
     fault,
-    looking,
     ok,
     side_connection,
+    timed_connection,
     warning,
 )
 from flask_solidloop.engine.runtime import Runtime
@@ -20,14 +20,14 @@ from flask_solidloop.store.queries import health
 from flask_solidloop.store.queries.queue import Queue
 
 LISTEN_SECONDS = 2.0
-BESIDE_THE_POOL = 5
+CONNECTIONS_OUTSIDE_POOL = 5
 """A worker's own connections: for leases, for live text, for LISTEN, and one for each queue."""
 
 _DIRECT = "SOLIDLOOP_DIRECT_DATABASE_URI"
 
 
 def database(runtime: Runtime) -> Iterator[Finding]:
-    with looking(runtime) as connection:
+    with timed_connection(runtime) as connection:
         server = health.server(connection)
     if server.version < health.OLDEST_VERSION:
         yield fault(
@@ -48,7 +48,7 @@ def database(runtime: Runtime) -> Iterator[Finding]:
 
 
 def schema(runtime: Runtime) -> Iterator[Finding]:
-    with looking(runtime) as connection:
+    with timed_connection(runtime) as connection:
         current, needed = migrations.current_revision(connection), migrations.head()
         has_queue = health.has_queue(connection)
         invalid = migrations.abandoned_indexes(connection)
@@ -58,7 +58,7 @@ def schema(runtime: Runtime) -> Iterator[Finding]:
     elif not has_queue:
         yield fault(
             "The table dramatiq.queue is missing.",
-            "Restore the schema `dramatiq` too. It may be empty: the reaper rings for lost jobs.",
+            "Restore the schema `dramatiq` too. It may be empty: lost jobs are enqueued again.",
         )
     elif invalid:
         yield warning(
@@ -88,7 +88,7 @@ def pooler(runtime: Runtime) -> Iterator[Finding]:
 
 def listen(runtime: Runtime) -> Iterator[Finding]:
     has_direct = runtime.settings.direct_database_uri is not None
-    fix = f"Set {_DIRECT} to the app's own database, on a way that passes no pooler."
+    fix = f"Set {_DIRECT} to the app's own database, at an address that bypasses the pooler."
     with side_connection(runtime) as speaker:
         try:
             with side_connection(runtime, direct=True) as listener:
@@ -107,13 +107,13 @@ def listen(runtime: Runtime) -> Iterator[Finding]:
 
 
 def pool(runtime: Runtime) -> Iterator[Finding]:
-    """Workers are taken to have the pool that this process has."""
-    with looking(runtime) as connection:
+    """Check the pool's size, assuming that workers have the same settings as this process."""
+    with timed_connection(runtime) as connection:
         server, workers = health.server(connection), health.workers(connection)
         is_pooled = health.is_behind_a_pooler(connection)
     size = _most_connections(runtime.engine.pool)
     threads = max((each.threads for each in workers if Queue.TOOL in each.queues), default=0)
-    wanted = sum(min(size, each.threads) + BESIDE_THE_POOL for each in workers)
+    wanted = sum(min(size, each.threads) + CONNECTIONS_OUTSIDE_POOL for each in workers)
     in_use = f"{server.in_use} of the server's {server.slots} connections are in use"
     relief = "Raise max_connections, lower pool_size and max_overflow, or put PgBouncer in front."
     if threads > 2 * size:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from flask_solidloop.engine.runtime import Runtime
 
-PATIENCE_SECONDS = 5
+TIMEOUT_SECONDS = 5
 """For a connection, and for each statement. A health check has to answer."""
 
 
@@ -45,9 +45,10 @@ def counted(count: int, noun: str) -> str:
 
 
 @contextmanager
-def looking(runtime: Runtime) -> Iterator[sa.Connection]:
+def timed_connection(runtime: Runtime) -> Iterator[sa.Connection]:
+    """A connection from the app's pool, whose statements time out so that a check cannot hang."""
     with runtime.engine.connect().execution_options(isolation_level="READ COMMITTED") as connection:
-        connection.exec_driver_sql(f"SET LOCAL statement_timeout = '{PATIENCE_SECONDS}s'")
+        connection.exec_driver_sql(f"SET LOCAL statement_timeout = '{TIMEOUT_SECONDS}s'")
         yield connection
 
 

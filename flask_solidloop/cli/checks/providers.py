@@ -13,9 +13,9 @@ from flask_solidloop.engine.runtime.agent_settings import setting
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.llm.chat import ChatMessage, ModelRequest, ToolSpec
 from flask_solidloop.llm.model_list import shutdown_date
-from flask_solidloop.llm.probe import ask
 from flask_solidloop.llm.provider import Provider
 from flask_solidloop.llm.provider_errors import Fault, ModelNotFound, ProviderError
+from flask_solidloop.llm.reasoning_check import ask
 
 READ_SECONDS = 60
 
@@ -38,7 +38,7 @@ def providers(runtime: Runtime) -> Iterator[Finding]:
             yield Finding(Status.SKIPPED, f"{name}'s providers depend on its loop.")
             continue
         except Exception as error:
-            yield fault(f"{name}'s providers cannot be read.", f"Mend what raised {error!r}.")
+            yield fault(f"{name}'s providers cannot be read.", f"Fix what raised {error!r}.")
             continue
         for provider in own:
             if vars(provider) not in seen:
@@ -66,9 +66,7 @@ def _examine(
         return
     except (ProviderError, ConfigurationError) as error:
         is_transient = isinstance(error, ProviderError) and error.fault is Fault.TRANSIENT
-        fix = (
-            "Try again, and check the provider's status." if is_transient else "Mend its Provider."
-        )
+        fix = "Try again, and check the provider's status." if is_transient else "Fix its Provider."
         yield fault(f"{label}: {error}", fix)
         return
     if reply.tool_calls:

@@ -1,8 +1,15 @@
-"""Whether anyone does the work, and keeps up with it."""
+"""Checks that workers and the reaper are running, and keep up with the queues."""
 
 from collections.abc import Iterator
 
-from flask_solidloop.cli.checks.finding import Finding, counted, fault, looking, ok, warning
+from flask_solidloop.cli.checks.finding import (
+    Finding,
+    counted,
+    fault,
+    ok,
+    timed_connection,
+    warning,
+)
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.store.queries import health
 from flask_solidloop.store.queries.queue import Queue
@@ -14,7 +21,7 @@ COMMAND_REAP_SECONDS = 300
 
 
 def workers(runtime: Runtime) -> Iterator[Finding]:
-    with looking(runtime) as connection:
+    with timed_connection(runtime) as connection:
         live = health.workers(connection)
     unserved = [queue for queue in Queue if not any(queue in each.queues for each in live)]
     if not live:
@@ -31,7 +38,7 @@ def workers(runtime: Runtime) -> Iterator[Finding]:
 
 
 def reaper(runtime: Runtime) -> Iterator[Finding]:
-    with looking(runtime) as connection:
+    with timed_connection(runtime) as connection:
         age, live = health.seconds_since_reap(connection), health.workers(connection)
     interval, lease = runtime.settings.reap_interval, runtime.settings.lease_seconds
     # A worker that has lost the database waits a lease before it reaps again.
@@ -52,7 +59,7 @@ def reaper(runtime: Runtime) -> Iterator[Finding]:
 
 
 def backlog(runtime: Runtime) -> Iterator[Finding]:
-    with looking(runtime) as connection:
+    with timed_connection(runtime) as connection:
         queues = {queue.name.lower(): health.backlog(connection, queue) for queue in Queue}
     for name, (count, wait) in queues.items():
         found = f"{name}: {counted(count, 'job')} due"

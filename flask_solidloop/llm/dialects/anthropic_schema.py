@@ -10,7 +10,7 @@ from typing import Any
 
 from flask_solidloop.llm.dialect import JSON
 
-_TAKEN = {"type", "title", "description", "required", "enum", "const", "$ref"}
+_SUPPORTED = {"type", "title", "description", "required", "enum", "const", "$ref"}
 _FORMATS = {
     "date",
     "date-time",
@@ -51,7 +51,7 @@ def narrowed(schema: Any) -> Any:
 def _is_taken(key: str, value: Any) -> bool:
     # A `dict` field is left open, to be refused: closed, it could only ever come back empty.
     return (
-        key in _TAKEN
+        key in _SUPPORTED
         or key == "additionalProperties"
         or (key == "format" and value in _FORMATS)
         or (key == "minItems" and value in (0, 1))

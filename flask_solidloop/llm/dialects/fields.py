@@ -41,5 +41,5 @@ def filename(document: Document) -> str:
 
 
 def marked(result: ChatMessage, text: str) -> str:
-    """A result's text, for APIs that have no flag for a call that failed."""
+    """A tool result's text, with a failure marked in it, for APIs that have no flag for that."""
     return f"Error: {text}" if result.is_error and not text.startswith("Error") else text

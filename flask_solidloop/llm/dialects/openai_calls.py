@@ -10,7 +10,7 @@ from flask_solidloop.llm.dialect import JSON
 
 
 @dataclass(slots=True)
-class OpenCall:
+class PartialCall:
     id: str = ""
     name: str = ""
     pieces: list[str] = field(default_factory=list)
@@ -29,11 +29,11 @@ class OpenCall:
         return (self.id, self.name) == (call_id, name) and self.is_whole and piece == self.arguments
 
 
-class CallAssembly:
+class CallAssembler:
     def __init__(self) -> None:
-        self.calls: list[OpenCall] = []
-        self._by_index: dict[Any, OpenCall] = {}
-        self._by_id: dict[str, OpenCall] = {}
+        self.calls: list[PartialCall] = []
+        self._by_index: dict[Any, PartialCall] = {}
+        self._by_id: dict[str, PartialCall] = {}
 
     def add(self, delta: JSON, index: Any) -> str:
         """Take one piece, and return the text that it added."""
@@ -46,7 +46,7 @@ class CallAssembly:
         if call and call_id and index is not None and call.is_repeated_by(call_id, name, piece):
             return ""
         if call is None or _starts_another(call, call_id, name, piece):
-            call = OpenCall()
+            call = PartialCall()
             self.calls.append(call)
         self._by_index[index] = self._by_index[None] = call
         call.id, call.name = call.id or call_id, call.name or name
@@ -58,7 +58,7 @@ class CallAssembly:
         return piece or name
 
 
-def _starts_another(call: OpenCall, call_id: str, name: str, piece: str) -> bool:
+def _starts_another(call: PartialCall, call_id: str, name: str, piece: str) -> bool:
     if call_id and call.id and call_id != call.id:
         # Without a name, a fresh id may be just a server that mints one for every piece.
         return bool(name) or call.is_whole

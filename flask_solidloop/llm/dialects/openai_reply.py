@@ -8,7 +8,7 @@ from typing import Any
 from flask_solidloop.llm.chat import Call, Reply, Usage
 from flask_solidloop.llm.dialect import DONE, JSON, OnText
 from flask_solidloop.llm.dialects.fields import tokens
-from flask_solidloop.llm.dialects.openai_calls import CallAssembly
+from flask_solidloop.llm.dialects.openai_calls import CallAssembler
 from flask_solidloop.llm.dialects.stop_reasons import finished
 from flask_solidloop.llm.provider_errors import cut_off, reported_error
 
@@ -49,7 +49,7 @@ class _Turn:
         self._content: list[str] = []
         self._reasoning: list[str] = []
         self._refusal: list[str] = []
-        self._calls = CallAssembly()
+        self._calls = CallAssembler()
         self._field: str | None = None
         self._details: list[tuple[JSON, list[str]]] = []
         self._extra: Any = None
@@ -88,7 +88,7 @@ class _Turn:
     def _add_delta(self, delta: JSON, key: str) -> None:
         for field in ("reasoning_content", "reasoning"):
             if (text := delta.get(field)) and isinstance(text, str):
-                self._think(field, text)
+                self._add_reasoning_text(field, text)
                 break
         for detail in delta.get("reasoning_details") or ():
             self._add_detail(detail, merge=key == "delta")
@@ -111,11 +111,11 @@ class _Turn:
                 thought = part.get("thinking") or ""
                 if not isinstance(thought, str):
                     thought = "".join(piece.get("text") or "" for piece in thought)
-                self._think(THINKING_PARTS, thought)
+                self._add_reasoning_text(THINKING_PARTS, thought)
             else:
                 self._add_content(part.get("text") or "")
 
-    def _think(self, field: str, text: str) -> None:
+    def _add_reasoning_text(self, field: str, text: str) -> None:
         self._field = field
         self._reasoning.append(text)
         self._on_text("reasoning", text)

@@ -1,4 +1,4 @@
-"""`flask solidloop prune`."""
+"""`flask solidloop prune` and `reap`, which workers also do by themselves."""
 
 import sys
 from itertools import islice
@@ -6,7 +6,7 @@ from itertools import islice
 import click
 from flask.cli import with_appcontext
 
-from flask_solidloop.engine.maintenance import retention
+from flask_solidloop.engine.maintenance import reaper, retention
 from flask_solidloop.engine.runtime import current_runtime
 
 MAX_NAMED = 20
@@ -16,7 +16,7 @@ MAX_NAMED = 20
 @click.option("--dry-run", is_flag=True, help="Count what is due, and delete nothing.")
 @with_appcontext
 def prune(dry_run: bool) -> None:
-    """Delete what the retention settings let go of. Workers do this by themselves."""
+    """Delete what is older than the retention settings allow. Workers do this by themselves."""
     runtime = current_runtime()
     if not retention.retentions(runtime.settings):
         return click.echo(
@@ -38,3 +38,14 @@ def prune(dry_run: bool) -> None:
             'ondelete="SET NULL" or "CASCADE".'
         )
     return click.echo(f"Deleted {pruned}.")
+
+
+@click.command()
+@with_appcontext
+def reap() -> None:
+    """Repair what dead workers and lost jobs left behind. Workers do this by themselves."""
+    repairs = reaper.reap(current_runtime())
+    for repair in repairs:
+        click.echo(f"Repaired {repair}.")
+    if not repairs:
+        click.echo("Nothing to repair.")

@@ -7,7 +7,7 @@ from flask.typing import ResponseReturnValue
 
 from flask_solidloop.admin import forms
 from flask_solidloop.admin.blueprint import ID, pages
-from flask_solidloop.admin.responses import done, found, render
+from flask_solidloop.admin.rendering import done, found, render
 from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.errors import InvalidTransition, did_you_mean
 from flask_solidloop.store import typed_subjects

@@ -13,8 +13,8 @@ from flask_solidloop.llm.think_tags import ThinkSplitter
 Listener: TypeAlias = Callable[[Literal["content", "reasoning"], str], object]
 
 
-class Relay:
-    """The `on_text` that a dialect is given. The listener hears only text that can be stored."""
+class TextForwarder:
+    """The `on_text` that a dialect is given. It times the text, and cleans it for the listener."""
 
     def __init__(self, listener: Listener | None) -> None:
         self.first_at: float | None = None

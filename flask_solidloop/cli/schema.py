@@ -1,8 +1,10 @@
-"""`flask solidloop install`."""
+"""`flask solidloop install` and `upgrade`: the two ways to create and migrate our tables."""
 
 from pathlib import Path
 
 import click
+import psycopg
+import sqlalchemy as sa
 from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 from flask import current_app
@@ -47,3 +49,20 @@ def _host_history(directory: str | None) -> ScriptDirectory:
             f"Found no {config.config_file_name}. Run `flask db init` first, or pass --directory."
         )
     return ScriptDirectory.from_config(config)
+
+
+@click.command()
+@with_appcontext
+def upgrade() -> None:
+    """Create Flask-SolidLoop's tables, or bring them up to date."""
+    try:
+        applied = migrations.upgrade(current_app.extensions["solidloop"].db.engine)
+    except (sa.exc.DBAPIError, psycopg.Error) as error:
+        raise click.ClickException(
+            f"The upgrade failed: {error.__cause__ or error}\n"
+            "Check that SQLALCHEMY_DATABASE_URI names a running database in which its role may "
+            "create schemas, then run this again."
+        ) from error
+    for revision in applied:
+        click.echo(f"Applied revision {revision}.")
+    click.echo("The Flask-SolidLoop tables are up to date.")

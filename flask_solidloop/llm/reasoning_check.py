@@ -28,7 +28,7 @@ _SIGNED = re.compile(r'"(signature|thought_?signature|encrypted_content|data)": 
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     received: bool | None
     """`None` when it cannot be told."""
     evidence: str
@@ -40,7 +40,7 @@ def ask(
     transport: httpx.BaseTransport | None = None,
     on_refusal: Callable[[ProviderError], object] = lambda error: None,
 ) -> Reply:
-    """One reply, outside any loop. What refusals teach is added to `request.quirks`."""
+    """Get one reply outside any loop, retrying with each quirk that a refusal suggests."""
     while True:
         try:
             with closing(Exchange(provider, request, transport)) as exchange:
@@ -53,7 +53,7 @@ def ask(
             request.quirks |= {error.quirk}
 
 
-class Probe:
+class ReasoningCheck:
     """Takes one real turn from the model, then replays it under any strategies."""
 
     def __init__(self, provider: Provider, transport: httpx.BaseTransport | None = None) -> None:
@@ -73,7 +73,7 @@ class Probe:
         candidates = [[strategy] for strategy in ("echo", *keys, "xml")]
         return [each for each in candidates if each != (["echo"] if tried is None else tried)]
 
-    def test(self, strategies: list[str] | None) -> Finding:
+    def test(self, strategies: list[str] | None) -> CheckResult:
         word = f"plum-{secrets.randbelow(9000) + 1000}"
         history = self._history(word)
         try:
@@ -81,29 +81,33 @@ class Probe:
         except ProviderError as error:
             if error.fault is not Fault.PERMANENT:
                 raise
-            return Finding(False, f"The provider refused it. {error}")
+            return CheckResult(False, f"The provider refused it. {error}")
         if not reply.meta["reasoning_carried"]["messages"]:
             if self.turn.reasoning or self.is_signed:
-                return Finding(False, f"None was sent. {self._refusal}".strip())
-            return Finding(None, "The model did not reason. Turn that on in the provider's params.")
+                return CheckResult(False, f"None was sent. {self._refusal}".strip())
+            return CheckResult(
+                None, "The model did not reason. Turn that on in the provider's params."
+            )
         if word in f"{reply.content} {reply.reasoning}".lower():
-            return Finding(True, f"The model repeated {word!r}, planted in its earlier reasoning.")
-        return self._weigh(history, reply)
+            return CheckResult(
+                True, f"The model repeated {word!r}, planted in its earlier reasoning."
+            )
+        return self._compare_token_counts(history, reply)
 
-    def _weigh(self, history: list[ChatMessage], reply: Reply) -> Finding:
-        """A signed turn takes no secret, and a model may keep one. Token counts tell anyway."""
+    def _compare_token_counts(self, history: list[ChatMessage], reply: Reply) -> CheckResult:
+        """Compare the prompt's size with and without reasoning, if no code word came back."""
         sent = "The signed turn was accepted" if self.is_signed else "The secret did not come back"
         try:
             bare = self._ask(history, [])
         except ProviderError as error:
             if error.fault is not Fault.PERMANENT:
                 raise
-            return Finding(True, f"{sent}. Without its reasoning the turn is refused: {error}")
+            return CheckResult(True, f"{sent}. Without its reasoning the turn is refused: {error}")
         if not (reply.usage and bare.usage):
-            return Finding(None if self.is_signed else False, f"{sent}. No usage was reported.")
+            return CheckResult(None if self.is_signed else False, f"{sent}. No usage was reported.")
         if (more := reply.usage.prompt - bare.usage.prompt) > 0:
-            return Finding(True, f"{sent}. With it the prompt is {more} tokens longer.")
-        return Finding(
+            return CheckResult(True, f"{sent}. With it the prompt is {more} tokens longer.")
+        return CheckResult(
             None if self.is_signed else False, f"{sent}. It adds no token to the prompt."
         )
 

@@ -1,4 +1,4 @@
-"""The wire log of an MCP endpoint."""
+"""Writes outside clients' requests to an MCP endpoint to the wire log."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ _LONGEST_TEXT = 200
 _LONGEST_REFUSED_BODY = 2048
 
 
-class Allowance:
-    """How many refusals one process stores: a burst, and then one a minute."""
+class RefusalLogLimit:
+    """Limits how many refused requests a process logs: a burst, and then one a minute."""
 
     BURST = 50
     SECONDS_EACH = 60.0
@@ -47,7 +47,7 @@ class Allowance:
         self._skipped = 0
 
     def take(self) -> int | None:
-        """How many were skipped since the last one, or `None` if this one is too."""
+        """Return `None` to skip this refusal, or else how many were skipped before it."""
         with self._lock:
             now = time.monotonic()
             self._left = min(self.BURST, self._left + (now - self._counted_at) / self.SECONDS_EACH)
@@ -61,8 +61,8 @@ class Allowance:
 
 
 @dataclass(slots=True)
-class Entry:
-    """What has become known of a request so far."""
+class InboundEvent:
+    """Collects the facts of one request while it is handled, and stores them as an `Event`."""
 
     toolset: str
     request: Request

@@ -89,7 +89,7 @@ def _count_signals() -> Callable[[], int]:
 
 
 def _show_logs() -> None:
-    """Unless the app has its own idea of logging."""
+    """Send our logs to the terminal, unless the app has configured logging."""
     if not logger.hasHandlers():
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))

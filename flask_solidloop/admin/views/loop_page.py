@@ -10,7 +10,7 @@ from flask.typing import ResponseReturnValue
 from flask_solidloop.admin import selects, transcript
 from flask_solidloop.admin.blueprint import ID, pages
 from flask_solidloop.admin.listing import argument, row_id
-from flask_solidloop.admin.responses import db, found, gone, render
+from flask_solidloop.admin.rendering import db, found, gone, render
 from flask_solidloop.admin.timeline import timeline
 from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.engine.runtime.agent_settings import setting
@@ -31,22 +31,22 @@ _STREAMED = frozenset({"text", "reasoning", "revision"})
 @pages.get(f"/loops/<{ID}:loop_id>")
 def loop(loop_id: int) -> str:
     row, before = _read(loop_id) or gone(Loop, loop_id), argument("before", row_id)
-    stretch = transcript.stretch(loop_id, before=before)
-    return render("loop.html", stretch=stretch, is_latest=before is None, **_standing(row))
+    page = transcript.read_page(loop_id, before=before)
+    return render("loop.html", page=page, is_latest=before is None, **_template_values(row))
 
 
 @pages.get(f"/loops/<{ID}:loop_id>/changes")
 def changes(loop_id: int) -> ResponseReturnValue:
     row = _read(loop_id)
-    stretch = transcript.stretch(loop_id, start=argument("start", row_id) or 0)
-    if row is None or stretch.has_earlier:
+    page = transcript.read_page(loop_id, start=argument("start", row_id) or 0)
+    if row is None or page.has_earlier:
         return "", 204, {"HX-Refresh": "true"}
-    return render("loop_changes.html", stretch=stretch, **_standing(row))
+    return render("loop_changes.html", page=page, **_template_values(row))
 
 
 @pages.get(f"/loops/<{ID}:loop_id>/stream")
 def stream(loop_id: int) -> Response:
-    """Finished messages come as HTML, so the stream starts past the end of any history."""
+    """Stream only new text. The page gets finished messages as HTML, so the history is skipped."""
     found(Loop, loop_id)
     return sse.respond(current_runtime(), loop_id, _STREAMED, Cursor(position=10**17))
 
@@ -56,7 +56,7 @@ def _read(loop_id: int) -> sa.Row[Any] | None:
     return db().execute(sa.select(table_of(Loop)).filter_by(id=loop_id)).first()
 
 
-def _standing(row: sa.Row[Any]) -> dict[str, Any]:
+def _template_values(row: sa.Row[Any]) -> dict[str, Any]:
     of_loop = selects.loop
     children = selects.loops().where(of_loop.parent_id == row.id).order_by(of_loop.id.desc())
     servers = sa.select(McpSession.id, McpSession.name).filter_by(loop_id=row.id)

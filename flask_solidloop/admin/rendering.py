@@ -1,4 +1,4 @@
-"""How a view answers: with a page, a file, a problem, or word that its action is done."""
+"""What the admin's views share: the session, the visitor, and each kind of response."""
 
 from typing import Any, TypeVar, cast
 
@@ -48,19 +48,19 @@ def gone(model: type[Base], row_id: int) -> Any:
 
 
 def render(template: str, **values: Any) -> str:
-    """An MCP server's answer has not been through the database, and may not be valid Unicode."""
+    """Render a template. Invalid Unicode, as an MCP server may send, is replaced."""
     return storable(_templates.get_template(template).render(values))
 
 
 def problem(text: str, status: int) -> ResponseReturnValue:
-    """An action's problem is shown over the page, which keeps what was typed."""
+    """Respond with an error. After an action it shows over the page, which keeps what was typed."""
     if htmx:
         return Response(text, status, mimetype="text/plain")
     return render("problem.html", text=text, status=status), status
 
 
 def done(location: str, *, leave: bool = False) -> ResponseReturnValue:
-    """Commits. The page refreshes its live parts, unless it is to `leave` for the location."""
+    """Commit an action. The page refreshes its live parts, or with `leave` goes to `location`."""
     db().commit()
     if not htmx:
         return redirect(location, 303)
