@@ -20,7 +20,7 @@ from flask_solidloop.engine.steps.tool import layers as tool_layers
 from flask_solidloop.engine.steps.turn import layers as turn_layers
 from flask_solidloop.engine.streaming.viewer import topics
 from flask_solidloop.errors import ConfigurationError
-from flask_solidloop.jobs.messages import enqueue
+from flask_solidloop.jobs.encoding import enqueue
 from flask_solidloop.store import host_session
 from flask_solidloop.store.autogenerate import hide_from_autogenerate
 from flask_solidloop.store.models import Loop

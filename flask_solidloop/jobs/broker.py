@@ -12,6 +12,7 @@ from itertools import count
 from sys import maxsize
 from threading import Event, Lock
 from typing import Any
+from uuid import UUID
 
 import dramatiq
 import sqlalchemy as sa
@@ -27,8 +28,9 @@ _QUERIES = QueryManager(QUERIES.queries)
 class Broker(PostgresBroker):  # type: ignore[misc]
     """It has no middleware: the stock kind kills an actor at 10 minutes, and retries it."""
 
-    def __init__(self, engine: sa.Engine, threads: Callable[[], int]) -> None:
+    def __init__(self, engine: sa.Engine, worker_id: UUID, threads: Callable[[], int]) -> None:
         super().__init__(pool=_Connections(engine), results=False, middleware=[])
+        self.worker_id = str(worker_id)
         self.threads = threads
         self.taken: set[str] = set()
         """The messages that have a thread, in any queue."""
@@ -81,9 +83,8 @@ class _Consumer(PostgresConsumer):  # type: ignore[misc]
     def claim(self, limit: int) -> None:
         broker = self.broker
         with broker.claiming:
-            broker.waiting[self.queue_name] = (
-                self.wakeup
-            )  # Before counting, so that no ack misses it.
+            # Before counting, so that no ack misses it.
+            broker.waiting[self.queue_name] = self.wakeup
             if (free := broker.free_threads) > 0 and next(iter(broker.waiting)) == self.queue_name:
                 del broker.waiting[self.queue_name]
                 rows = self._execute(

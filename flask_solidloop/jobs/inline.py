@@ -1,7 +1,7 @@
 """Runs jobs on the calling thread, with no broker."""
 
 from flask_solidloop.engine.steps.executor import Executor
-from flask_solidloop.jobs.messages import job_of
+from flask_solidloop.jobs.encoding import job_of
 from flask_solidloop.store.queries import queue
 from flask_solidloop.store.queries.queue import Job
 

@@ -1,4 +1,4 @@
-"""The threads that run beside a worker's steps: its heartbeat, publisher, reaper and pruner."""
+"""The threads that run beside a worker's steps: its heartbeat, reaper and so on."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,9 +17,10 @@ class SideThreads:
     """Each is started again if it raises, since without a heartbeat all leases would run out."""
 
     def __init__(self, executor: Executor, heartbeat: Heartbeat, *, prunes: bool) -> None:
-        self._publisher, self._stopped = executor.publisher, Event()
+        self._executor, self._heartbeat, self._stopped = executor, heartbeat, Event()
         bodies: dict[str, Callable[[Event], None]] = {
             "heartbeat": heartbeat.run,
+            "watchdog": self._watch_connections,
             "publisher": executor.publisher.run,
             "reaper": partial(keep_reaping, executor.runtime, heartbeat),
         }
@@ -33,11 +34,17 @@ class SideThreads:
     def start(self) -> None:
         for thread in self.threads:
             thread.start()
+        self._heartbeat.has_registered.wait(2)  # Until then, its death would take a lease to show.
 
     def stop(self) -> None:
         """Ask them to end, without waiting for that."""
         self._stopped.set()
-        self._publisher.announce([])
+        self._executor.publisher.announce([])
+        self._heartbeat.reap_now.set()
+
+    def _watch_connections(self, stopped: Event) -> None:
+        while not stopped.wait(1):
+            self._executor.runtime.watchdog.check()
 
     def _run(self, name: str, body: Callable[[Event], None]) -> None:
         while not self._stopped.is_set():

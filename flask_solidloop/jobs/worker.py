@@ -14,7 +14,7 @@ from flask_solidloop.engine.maintenance.heartbeat import Heartbeat
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.steps.executor import HAND_BACK_SECONDS, Executor
 from flask_solidloop.jobs.broker import Broker
-from flask_solidloop.jobs.messages import job_of
+from flask_solidloop.jobs.encoding import job_of
 from flask_solidloop.jobs.side_threads import SideThreads
 from flask_solidloop.jobs.thread_pool import ThreadPool
 from flask_solidloop.mcp.child_pool import children
@@ -34,7 +34,7 @@ class Worker:
         runtime.history_cache.max_loops = max(runtime.history_cache.max_loops, 2 * threads)
 
         engine = self._resources.enter_context(runtime.side_engine(direct=True))
-        self._broker = broker = Broker(engine, self._usable_threads)
+        self._broker = broker = Broker(engine, heartbeat.worker_id, self._usable_threads)
         for kind in JobKind:
             declare = dramatiq.actor(
                 actor_name=kind.value, queue_name=kind.queue.value, broker=broker
@@ -75,6 +75,13 @@ class Worker:
         children.end_all()
         closing.join(1)
 
+    @property
+    def has_too_many_hung_threads(self) -> bool:
+        """Whether as many threads as it was given are still hanging, a lease past their timeout."""
+        long_ago = time.monotonic() - self._runtime.settings.lease_seconds
+        steps = [step for step in list(self._executor.steps) if not step.is_blocked]
+        return sum(step.preempted and step.deadline < long_ago for step in steps) >= self._threads
+
     def _close_broker(self) -> None:
         self._pool.stop(timeout=0)
         self._broker.close()
@@ -84,7 +91,7 @@ class Worker:
         self._executor.perform(job_of(kind, *args))
 
     def _usable_threads(self) -> int:
-        return 0 if self._executor.is_stopping else self._threads + self._still_stuck()
+        return self._threads + self._still_stuck() if self._executor.takes_work else 0
 
     def _still_stuck(self) -> int:
         return (
@@ -98,9 +105,10 @@ class Worker:
 
     def _replace_thread(self, stuck: Thread) -> None:
         """Python cannot kill a thread. So one that is stuck in a step gets a replacement."""
-        self._stuck = [*filter(Thread.is_alive, self._stuck), stuck]
-        self._pool.replace_thread(stuck)
-        self._broker.wake()
+        if stuck not in self._stuck:
+            self._stuck = [*filter(Thread.is_alive, self._stuck), stuck]
+            self._pool.replace_thread(stuck)
+            self._broker.wake()
 
 
 def _wait_for(condition: Callable[[], bool], seconds: float) -> None:

@@ -78,11 +78,16 @@ def deleting(connection: sa.Connection, what: str) -> Iterator[None]:
 
 
 def terminate(connection: sa.Connection) -> None:
-    """Ends another thread's connection, and so its locks. It works through PgBouncer too."""
-    with suppress(sa.exc.SQLAlchemyError, psycopg.Error, OSError):
+    """End another thread's connection, and so its locks. It works through PgBouncer too."""
+    with suppress(sa.exc.SQLAlchemyError, psycopg.Error):
         driver = cast("psycopg.Connection[Any]", connection.connection.dbapi_connection)
-        with socket.socket(fileno=os.dup(driver.fileno())) as duplicate:
-            try:
-                driver.cancel_safe(timeout=2)  # The server reads no socket while a statement runs.
-            finally:
-                duplicate.shutdown(socket.SHUT_RDWR)
+        try:
+            driver.cancel_safe(timeout=2)  # The server reads no socket while a statement runs.
+        finally:
+            shut_down_socket(driver)
+
+
+def shut_down_socket(driver: psycopg.Connection[Any]) -> None:
+    """Make whoever uses this connection, on any thread, get an error at once."""
+    with suppress(psycopg.Error, OSError), socket.socket(fileno=os.dup(driver.fileno())) as twin:
+        twin.shutdown(socket.SHUT_RDWR)

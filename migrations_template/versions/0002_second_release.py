@@ -28,6 +28,7 @@ _COLUMNS = {
         "subject_gone boolean NOT NULL DEFAULT false",
     ],
     "messages": ["output json"],
+    "workers": ["server_started_at timestamptz", "is_dead boolean NOT NULL DEFAULT false"],
 }
 _INDEXES = ["tool_calls_in_doubt ON solid_loop.tool_calls (loop_id) WHERE in_doubt"]
 

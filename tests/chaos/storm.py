@@ -1,31 +1,39 @@
 """Kills workers and PostgreSQL under running loops, and checks that nothing was lost or doubled.
 
-python -m tests.chaos.storm [--loops 200 --kills 50 --restarts 2 --seed 1]
+python -m tests.chaos.storm [--loops 400 --kills 300 --restarts 2 --silences 5 --seed 1]
+
+It also freezes a worker past its lease, and fails over to a synchronous standby. Every setting is
+at its default.
 """
 
 import argparse
+import os
 import random
 import signal
+import subprocess
 import tempfile
-import time
+import threading
 from collections import Counter
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
+import psycopg
 import sqlalchemy as sa
 
 from flask_solidloop import InvalidTransition, Loop, ToolCall
 from flask_solidloop.store.migrations import upgrade
 from flask_solidloop.testing import LocalPostgres
+from flask_solidloop.testing.binaries import find_binaries
 from tests.chaos.app import Parent, create_app, db, plan, rule
 from tests.harness.invariants import check_invariants
 from tests.harness.model import ModelServer
 from tests.harness.processes import Workers
+from tests.harness.proxy import Proxy
 from tests.harness.waiting import until
 
-LEASE = 2
 TOOLS = ["book", "book", "book_and_commit", "refund", "order", "child"]
-HOLDERS = """SELECT pid FROM solid_loop.workers
-             WHERE held && ARRAY(SELECT claim FROM solid_loop.{} WHERE claim IS NOT NULL)"""
+HOLDERS = """SELECT pid FROM solid_loop.workers JOIN solid_loop.{} work
+             ON left(claim::text, 18) = left(workers.id::text, 18)"""
 UNFINISHED = """SELECT (SELECT count(*) FROM solid_loop.loops WHERE finished_at IS NULL)
                      + (SELECT count(*) FROM solid_loop.callbacks)"""
 EXPECTED_ENTRIES = """
@@ -41,27 +49,48 @@ TALLY = """
     FROM solid_loop.tool_calls"""
 
 
+def synchronous_standby(primary, folder, settings):
+    """A copy of the server, without which the primary commits nothing."""
+    data, address = Path(folder, "standby"), primary.url.replace("+psycopg", "")
+    copy = [find_binaries().joinpath("pg_basebackup"), "--dbname", address, "--pgdata", data]
+    subprocess.run([*copy, "--write-recovery-conf", "--checkpoint=fast"], check=True)
+    if os.geteuid() == 0:
+        subprocess.run(["chown", "-R", "nobody", data], check=True)
+    with psycopg.connect(address, autocommit=True) as connection:
+        connection.execute("ALTER SYSTEM SET synchronous_standby_names = '*'")
+        connection.execute("SELECT pg_reload_conf()")
+    return LocalPostgres(data, settings=settings)
+
+
 class Storm(ExitStack):
     def __init__(self, seed, workers=3):
         super().__init__()
         self.random, self.unstarted = random.Random(seed), 0
-        self.postgres = self.enter_context(LocalPostgres(settings={"max_connections": 200}))
+        folder = self.enter_context(tempfile.TemporaryDirectory())
+        settings = {"max_connections": 200}
+        self.postgres = self.enter_context(LocalPostgres(settings=settings))
+        self.standby = self.enter_context(synchronous_standby(self.postgres, folder, settings))
         self.model = self.enter_context(ModelServer(rule))
-        url, options = self.postgres.url, {"pool_pre_ping": True}
+        servers = self.postgres.url, self.standby.url
+        hosts = ",".join(sa.make_url(url).query["host"] for url in servers)
+        primary = "target_session_attrs=read-write"
+        url = f"postgresql+psycopg://postgres@/postgres?host={hosts}&port=5432,5432&{primary}"
+        options = {"pool_pre_ping": True}
         app = create_app(SQLALCHEMY_DATABASE_URI=url, SQLALCHEMY_ENGINE_OPTIONS=options)
         self.enter_context(app.app_context())
         self.callback(db.engine.dispose)
         self.callback(db.session.remove)
         upgrade(db.engine)
         db.create_all()
-        # With kills this dense, a blameless step would reach the usual MAX_RECLAIMS.
-        settings = {"lease_seconds": LEASE, "reap_interval": 0.5, "max_reclaims": 1000}
-        folder = self.enter_context(tempfile.TemporaryDirectory())
-        self.fleet = self.enter_context(Workers("tests.chaos.app", url, folder, **settings))
-        self.workers = [self.fleet.start("--threads=8") for _ in range(workers)]
+        # The first worker reaches the database through the proxy.
+        self.proxy = self.enter_context(Proxy(*servers, server_gives_up=25))
+        urls = [f"{self.proxy.url}?{primary}", *[url] * (workers - 1)]
+        self.fleets = [self.enter_context(Workers("tests.chaos.app", u, folder)) for u in urls]
+        self.workers = [fleet.start("--threads=8") for fleet in self.fleets]
 
-    def run(self, loops, kills, restarts):
-        blows = [self.kill] * kills + [self.restart_postgres] * restarts + [self.freeze]
+    def run(self, loops, kills, restarts, silences):
+        blows = [self.kill] * kills + [self.restart_postgres] * restarts + [self.silence] * silences
+        blows += [self.freeze, self.fail_over]
         self.random.shuffle(blows)
         self.unstarted = loops
         for done, blow in enumerate(blows):
@@ -82,21 +111,41 @@ class Storm(ExitStack):
 
         def busy():
             self.play_people()
-            if not self.ask(UNFINISHED)[0][0]:
-                self.start_loops(1)
             pids = {pid for (pid,) in self.ask(HOLDERS.format(table))}
-            return [worker for worker in self.workers if worker.pid in pids]
+            found = [worker for worker in self.workers if worker.pid in pids]
+            if not found and not self.ask(UNFINISHED)[0][0]:
+                self.start_loops(1)
+            return found
 
         return self.random.choice(until(busy, 120))
 
     def kill(self, worker):
         worker.kill()
-        self.workers[self.workers.index(worker)] = self.fleet.start("--threads=8")
+        self.replace(worker)
 
     def freeze(self, worker):
         worker.send_signal(signal.SIGSTOP)
-        time.sleep(2.5 * LEASE)
-        worker.send_signal(signal.SIGCONT)
+        self.later(25, worker.send_signal, signal.SIGCONT)
+        self.replace(worker)
+
+    def silence(self, worker):
+        self.proxy.swallow()
+        self.later(self.random.uniform(1, 10), self.proxy.let_new_through)
+
+    def fail_over(self, worker):
+        self.postgres.crash()
+        self.postgres = self.standby
+        with psycopg.connect(self.standby.url.replace("+psycopg", "")) as connection:
+            connection.execute("SELECT pg_promote()")
+
+    def replace(self, worker):
+        place = self.workers.index(worker)
+        self.workers[place] = self.fleets[place].start("--threads=8")
+
+    def later(self, seconds, function, *args):
+        timer = threading.Timer(seconds, function, args)
+        timer.start()
+        self.callback(timer.cancel)
 
     def restart_postgres(self, worker):
         self.postgres.crash()
@@ -138,9 +187,10 @@ class Storm(ExitStack):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"loops": 200, "kills": 50, "restarts": 2, "seed": 1}.items():
+    defaults = {"loops": 400, "kills": 300, "restarts": 2, "silences": 5, "seed": 1}
+    for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     given = parser.parse_args()
     with Storm(given.seed) as storm:
-        tally = storm.run(given.loops, given.kills, given.restarts)
+        tally = storm.run(given.loops, given.kills, given.restarts, given.silences)
     print("Every loop completed, with each write once.", tally)

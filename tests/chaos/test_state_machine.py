@@ -20,7 +20,6 @@ from hypothesis.stateful import (
 )
 
 from flask_solidloop import CallContext, Compaction, InvalidTransition, Loop, Message, ToolCall
-from flask_solidloop.store.queries.queue import Queue
 from flask_solidloop.testing import call, run_jobs, script
 from tests.harness.site import Died, die
 
@@ -131,7 +130,7 @@ def machine(site, agent, replies):
         def run(self, step, steps):
             with suppress(Died):
                 for _ in range(steps):
-                    if not (claim := step.run(lambda: frozenset(Queue))):
+                    if not (claim := step.run(site.executor.claimant)):
                         return
                     step = site.executor.step_for(claim)
                 self.claimed.append(step)

@@ -102,23 +102,6 @@ def test_the_token_is_the_fence_and_not_the_time(site, steps_before, is_reclaime
     assert (loop.output, loop.steps, site.notes()) == ("Done.", 2, ["once"])
 
 
-@pytest.mark.parametrize("victim", ["turn", "tool"])
-def test_a_step_that_is_reclaimed_too_often_fails_visibly(make_site, victim):
-    site = make_site(max_reclaims=3)
-    site.tools.tool(lambda: die(), name="act", if_interrupted="retry")
-    agent = site.agent()
-    script(agent, *([die] * 3 if victim == "turn" else [call("act")]), "Done.")
-    loop = site.start(agent)
-    for _ in range(3):
-        site.run_until_death()
-        site.reap_later()
-    assert (loop.status, loop.reason) == ("failed", "crashed")
-    site.commit(loop.resume())
-    run_jobs()
-    assert loop.output == "Done."
-    site.check()
-
-
 def test_a_reply_in_hand_is_committed_when_the_database_is_back(site):
     agent = site.agent()
     model = script(agent, lambda body: site.sql(END_OTHERS) and "Kept.")

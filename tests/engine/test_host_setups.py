@@ -54,14 +54,14 @@ def test_an_atomic_tool_may_close_the_session(site, ending):
     assert site.notes() == ["committed", "left open"]
 
 
-def test_a_lock_that_outlasts_statement_timeout_costs_no_result(make_site, caplog):
+def test_a_lock_that_outlasts_statement_timeout_costs_no_result(make_site):
     site = make_site(SQLALCHEMY_ENGINE_OPTIONS=server_option("statement_timeout=1000"))
     locked, requests = threading.Event(), []
 
     def hold(loop_id):
         site.db.session.get(Loop, loop_id).update_state(seen=True)
         locked.set()
-        until(lambda: "past statement_timeout" in caplog.text)
+        until(lambda: any(step.is_blocked for step in list(site.executor.steps)))
 
     @site.tools.tool
     def pay(ctx: CallContext):
@@ -71,7 +71,9 @@ def test_a_lock_that_outlasts_statement_timeout_costs_no_result(make_site, caplo
 
     agent = site.agent()
     script(agent, call("pay"), "Done.")
-    [made] = site.run(agent).tool_calls
+    loop = site.start(agent)
+    site.executor.perform(site.jobs()[0])
+    [made] = site.fresh(loop).tool_calls
     requests[0].result()
     assert (made.result, made.attempts) == ("Paid.", 1)
 

@@ -139,7 +139,7 @@ class Site(ExitStack):
         return self.executor.claim(job or self.jobs()[0])
 
     def finish(self, step):
-        step.run(claimable_queues=frozenset)
+        step.run(claimant=lambda: None)
         self.fresh(None)
 
     def run_until_death(self):

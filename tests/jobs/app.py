@@ -1,7 +1,7 @@
 """The app that the worker processes of these tests run."""
 
+import ctypes
 import os
-import signal
 import time
 from pathlib import Path
 
@@ -33,8 +33,24 @@ def wait_for(path: str, ctx: CallContext) -> int:
 
 
 @tools.tool(if_interrupted="retry")
-def poison() -> None:
-    os.kill(os.getpid(), signal.SIGKILL)
+def exit_now() -> None:
+    os._exit(1)
+
+
+@tools.tool(if_interrupted="retry")
+def write_slowly(text: str, seconds: float) -> None:
+    db.session.execute(db.text("INSERT INTO note (text) VALUES (:text)"), {"text": text})
+    time.sleep(seconds)
+
+
+@tools.tool
+def hold_the_gil() -> None:
+    ctypes.PyDLL(None).sleep(600)
+
+
+@tools.tool(read_only=True, timeout=0.1)
+def hang() -> None:
+    time.sleep(600)
 
 
 @tools.tool

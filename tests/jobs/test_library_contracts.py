@@ -82,7 +82,7 @@ def test_the_stock_consumer_claims_and_waits_through_what_we_override():
 
 
 def test_our_consumer_is_woken_claims_and_requeues_with_the_stock_queries(site):
-    broker = ours.Broker(site.runtime.engine, threads=lambda: 1)
+    broker = ours.Broker(site.runtime.engine, site.executor.worker_id, threads=lambda: 1)
     broker.declare_queue("solidloop_llm")
     consumer = broker.consume("solidloop_llm", timeout=10)
     try:

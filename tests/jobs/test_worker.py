@@ -1,5 +1,6 @@
 """`flask solidloop worker`, as real processes that get real signals."""
 
+import os
 import signal
 
 import psutil
@@ -13,15 +14,6 @@ from tests.harness.processes import Workers
 from tests.harness.waiting import until
 
 QUICK = {"lease_seconds": 1.5, "reap_interval": 0.2}
-
-
-@pytest.fixture
-def fleet(site, model, tmp_path):
-    def make(**config):
-        workers = Workers("tests.jobs.app", site.url, tmp_path, MODEL_URL=model.url, **config)
-        return site.enter_context(workers)
-
-    return make
 
 
 def waiting_tool(site, model, tmp_path):
@@ -91,11 +83,10 @@ def test_the_rest_is_handed_back_and_that_is_no_reclaim(site, model, fleet, tmp_
     assert site.notes() == ["once"]
 
 
-def test_a_tool_that_kills_its_worker_every_time_fails_its_loop(site, model, fleet):
-    supervisor = fleet(max_reclaims=2, **QUICK).start("--processes", "1")
-    model.says(call("poison"), "Still here.")
-    loop = site.start(site.agent()).wait(90)
-    assert (loop.reason, loop.tool_calls[0].attempts) == ("crashed", 2)
+def test_a_supervisor_restarts_its_child_and_takes_it_along_when_it_ends(site, model, fleet):
+    supervisor = fleet().start("--processes", "1")
+    model.says(call("pid"), "Done.", "Still here.")
+    os.kill(int(site.start(site.agent()).wait(60).tool_calls[0].result), signal.SIGKILL)
     assert site.start(site.agent()).wait(30).output == "Still here."
     children = psutil.Process(supervisor.pid).children()
     supervisor.terminate()

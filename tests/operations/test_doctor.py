@@ -96,7 +96,7 @@ def test_a_database_that_never_answers_is_given_up_and_the_rest_is_checked(monke
         found = doctor(bare_app(f"postgresql+psycopg://me:hunter2@127.0.0.1:{port}/shop"))
     assert [line.partition(":")[0] for line in found] == [
         "fault",
-        *["skipped"] * 8,
+        *["skipped"] * 9,
         *["warning"] * 2,
     ]
     assert ("SQLALCHEMY_DATABASE_URI" in found[0], "hunter2" in str(found)) == (True, False)
@@ -255,3 +255,13 @@ def test_each_agent_is_examined_by_itself(site, monkeypatch):
     assert [line.startswith("fault") for line in found] == [False, *[True] * 6, False]
     for (words, _), line in zip(cases, found, strict=True):
         assert words in line
+
+
+def test_a_transaction_that_keeps_a_loop_locked_is_named(make_site):
+    site = make_site(lease_seconds=0.01)
+    loop = site.start(site.agent())
+    assert_finds(site.app, "locks", "ok")
+    loop.send("And?")
+    pid = site.db.session.scalar(sa.func.pg_backend_pid())
+    until(lambda: doctor(site.app, "locks")[0].startswith("warning"))
+    assert_finds(site.app, "locks", "warning", f"process {pid} ", "idle in transaction")

@@ -66,7 +66,7 @@ def _require_as_seen(tool_call: ToolCall) -> None:
     """Refuses a decision about a card that is out of date. The lock keeps the call as it is now."""
     if "version" not in request.form:
         return
-    loops.lock_lineage(db().connection(), tool_call.loop_id, skip_locked=False)
+    loops.lock_lineage(db().connection(), tool_call.loop_id)
     now = db().execute(selects.calls(1).where(call.id == tool_call.id)).first()
     if now is None or now.version == request.form["version"]:
         return

@@ -21,6 +21,7 @@ CHECKS: dict[str, tuple[Check, str | None]] = {
     "workers": (workers.workers, "schema"),
     "reaper": (workers.reaper, "schema"),
     "backlog": (workers.backlog, "schema"),
+    "locks": (workers.locks, "schema"),
     "loops": (app.loops, "schema"),
     "admin": (app.admin, None),
     "agents": (app.agents, None),

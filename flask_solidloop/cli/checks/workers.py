@@ -69,3 +69,17 @@ def backlog(runtime: Runtime) -> Iterator[Finding]:
         else:
             report = warning if wait < STUCK_SECONDS else fault
             yield report(found, f"Add workers for the queue {name}, or raise their --threads.")
+
+
+def locks(runtime: Runtime) -> Iterator[Finding]:
+    with timed_connection(runtime) as connection:
+        lockers = health.long_loop_lockers(connection, runtime.settings.lease_seconds)
+    for each in lockers:
+        client = f"{each.application_name or 'a client'} at {each.client_addr or 'a local socket'}"
+        yield (warning if each.age < STUCK_SECONDS else fault)(
+            f"The transaction of process {each.pid} ({client}, {each.state}) has been open for "
+            f"{each.age:,.0f} s. The loops that it has changed wait for it.",
+            f"Commit soon after a change to a loop. pg_terminate_backend({each.pid}) ends it.",
+        )
+    if not lockers:
+        yield ok("No long transaction holds a loop.")

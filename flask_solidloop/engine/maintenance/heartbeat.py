@@ -1,21 +1,24 @@
-"""Renews the leases of a process's running steps, and ends those that are lost or overdue."""
+"""Shows that a worker is alive, renews its steps' leases, and notices when another has died."""
 
 import os
 import socket
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from threading import Event, Thread
-from uuid import uuid4
+from uuid import UUID
 
 import sqlalchemy as sa
 
 from flask_solidloop.engine.runtime.logs import logger
 from flask_solidloop.engine.steps.executor import Executor
-from flask_solidloop.store.queries import leases, queue
+from flask_solidloop.store.queries import health, leases, queue
 
 LONGEST_TICK = 0.5
+QUICK_TICK = 0.1
+"""While its own connection is lost, or another worker's is."""
 RENEWALS_PER_LEASE = 5
+DEATH_SECONDS = 1.5
+"""How long a worker's advisory lock must stay free. A live one has connected again by then."""
 
 
 class Heartbeat:
@@ -29,12 +32,14 @@ class Heartbeat:
         *,
         serves_queues: bool = True,
     ) -> None:
-        """`on_stuck` is called with the thread of a step that has passed its deadline."""
-        self.worker_id = uuid4()
+        """`on_stuck` gets the thread of a step that is overdue, or waits for a locked loop."""
+        self.worker_id = executor.worker_id
+        self.has_registered, self.reap_now = Event(), Event()
+        self._unlocked_since: dict[UUID, float] = {}
         self._executor, self._threads, self._on_stuck = executor, threads, on_stuck
         self._lease = executor.runtime.settings.lease_seconds
         self._renewed_at = self._failed_at = float("-inf")
-        self._worker = {
+        self._worker: dict[str, object] = {
             "id": self.worker_id,
             "hostname": socket.gethostname(),
             "pid": os.getpid(),
@@ -48,42 +53,68 @@ class Heartbeat:
         return time.monotonic() - self._failed_at > self._lease
 
     def run(self, stopped: Event) -> None:
-        with self._executor.runtime.side_engine() as engine:
-            while True:
+        with self._executor.runtime.side_engine(direct=True) as engine:
+            while not stopped.is_set():
                 try:
-                    self._tick(engine)
+                    with engine.connect() as connection:
+                        self._run_on(connection, stopped)
                 except Exception as error:
                     if self.is_healthy:
                         logger.warning("Leases cannot be renewed: %s", error.__cause__ or error)
                     self._failed_at = time.monotonic()
-                if stopped.wait(min(LONGEST_TICK, self._lease / RENEWALS_PER_LEASE)):
-                    break
-            with suppress(sa.exc.SQLAlchemyError), engine.connect() as connection:
-                leases.remove_worker(connection, self.worker_id)  # Otherwise its row expires.
+                    engine.dispose()
+                    self._end_overdue_steps()
+                    stopped.wait(QUICK_TICK)
 
-    def _tick(self, engine: sa.Engine) -> None:
-        executor, now = self._executor, time.monotonic()
-        steps = list(executor.steps)
-        for step in steps:
-            if now > step.deadline and step.preempt():
-                self._on_stuck(step.thread)
+    def _run_on(self, connection: sa.Connection, stopped: Event) -> None:
+        # Behind a pooler a lock would stay with a connection that others get, so the lease decides.
+        has_lock = not health.is_behind_a_pooler(connection)
+        server = leases.hold_lock(connection, self.worker_id) if has_lock else None
+        self._worker["server_started_at"], self._renewed_at = server, float("-inf")
+        while not stopped.is_set():
+            self._end_overdue_steps()
+            self._renew(connection)
+            self._cancel_lost_steps(connection)
+            self._notice_deaths(connection)
+            tick = QUICK_TICK if self._unlocked_since else LONGEST_TICK
+            stopped.wait(min(tick, self._lease / RENEWALS_PER_LEASE))
+        leases.remove_worker(connection, self.worker_id)
+
+    def _end_overdue_steps(self) -> None:
+        for step in list(self._executor.steps):
+            if time.monotonic() > step.deadline and step.preempt():
                 Thread(target=step.end_with, args=[step.after_timeout()], daemon=True).start()
+                self._on_stuck(step.thread)
+            elif step.is_blocked:
+                self._on_stuck(step.thread)
 
-        renewal_is_due = now - self._renewed_at >= self._lease / RENEWALS_PER_LEASE
-        if not steps and not renewal_is_due:
-            executor.has_backlog = False
-            return
-        with engine.connect() as connection:
-            if renewal_is_due:
-                # The lease beyond the deadline is for the commit. A step that hangs there loses it.
-                held = [step.claim.token for step in steps if now < step.deadline + self._lease]
-                leases.renew(connection, self._worker, held, self._lease)
-                self._renewed_at = now
-            if active := [step for step in steps if not step.cancelled]:
-                current = leases.current_claims(connection, [step.row for step in active])
-                for step in active:
-                    if step.claim.token not in current:
-                        step.cancel()
-            # Threads that are between two steps are not counted, hence the margin.
-            is_full = len(active) >= 0.9 * self._threads
-            executor.has_backlog = is_full and queue.has_backlog(connection, executor.queues)
+    def _renew(self, connection: sa.Connection) -> None:
+        now, steps = time.monotonic(), list(self._executor.steps)
+        if now - self._renewed_at >= self._lease / RENEWALS_PER_LEASE:
+            # The lease beyond the deadline is for the commit. A step that hangs there loses it.
+            held = [s.claim.token for s in steps if s.is_blocked or now < s.deadline + self._lease]
+            leases.renew(connection, self._worker, held, self._lease)
+            self._renewed_at = now
+            self.has_registered.set()
+
+    def _cancel_lost_steps(self, connection: sa.Connection) -> None:
+        executor = self._executor
+        if active := [step for step in list(executor.steps) if not step.cancelled]:
+            current = leases.current_claims(connection, [step.row for step in active])
+            for step in active:
+                if step.claim.token not in current:
+                    step.cancel()
+        # Threads that are between two steps are not counted, hence the margin.
+        is_full = len(active) >= 0.9 * self._threads
+        executor.has_backlog = is_full and queue.has_backlog(connection, executor.queues)
+
+    def _notice_deaths(self, connection: sa.Connection) -> None:
+        """The query also finds out, within a tick, that this worker's own connection is lost."""
+        now, unlocked = time.monotonic(), leases.unlocked_workers(connection, self.worker_id)
+        # After an outage that this worker saw too, the others may only be slow to come back.
+        earlier = self._unlocked_since if self.is_healthy else {}
+        self._unlocked_since = {each: earlier.get(each, now) for each in unlocked}
+        for worker_id, since in self._unlocked_since.items():
+            if now - since >= DEATH_SECONDS and leases.mark_dead(connection, worker_id):
+                logger.warning("Worker %s has died.", worker_id)
+                self.reap_now.set()

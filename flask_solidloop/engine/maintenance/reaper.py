@@ -6,17 +6,16 @@ from uuid import UUID
 from flask_solidloop.engine.maintenance.heartbeat import Heartbeat
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.runtime.logs import about_loop, logger
-from flask_solidloop.engine.state import call_transitions, hooks, transitions
+from flask_solidloop.engine.state import call_transitions, hooks, suspects, transitions
 from flask_solidloop.engine.state.change import Change
 from flask_solidloop.engine.state.commit import commit_change, never_retry
 from flask_solidloop.mcp.results import error_result
 from flask_solidloop.store.queries import leases, live, orphans
+from flask_solidloop.store.queries.loops import LoopLocked
 from flask_solidloop.store.queries.orphans import Orphan, Problem
-from flask_solidloop.store.queries.rows import CallbackRow, CallRow, LoopRow, WorkRow
+from flask_solidloop.store.queries.rows import WORKER_LOST, CallbackRow, CallRow, LoopRow, WorkRow
 from flask_solidloop.store.states import Reason
 from flask_solidloop.store.transactions import is_conflict, is_transient
-
-WORKER_LOST = "Its worker stopped renewing the lease."
 
 
 def reap(runtime: Runtime, worker_id: UUID | None = None) -> list[Orphan]:
@@ -33,9 +32,11 @@ def reap(runtime: Runtime, worker_id: UUID | None = None) -> list[Orphan]:
 def keep_reaping(runtime: Runtime, heartbeat: Heartbeat, stopped: Event) -> None:
     """The body of a worker's reaper thread."""
     interval = runtime.settings.reap_interval
-    while interval and not stopped.wait(interval):
+    while interval and not stopped.is_set():
+        heartbeat.reap_now.wait(interval)
+        heartbeat.reap_now.clear()
         # If this worker has lost the database, so may the others: they get a lease to renew.
-        if heartbeat.is_healthy:
+        if heartbeat.is_healthy and not stopped.is_set():
             try:
                 reap(runtime, heartbeat.worker_id)
             except Exception as error:
@@ -53,7 +54,9 @@ def _lock_and_repair(runtime: Runtime, orphan: Orphan, limits: tuple[float, floa
 
     with about_loop(orphan.loop_id), runtime.fresh_session():
         try:
-            commit_change(runtime, orphan.loop_id, edit, should_retry=never_retry, skip_locked=True)
+            commit_change(runtime, orphan.loop_id, edit, should_retry=never_retry, patience=0)
+        except LoopLocked:
+            return False
         except Exception as error:
             if is_transient(error) and not is_conflict(error):
                 raise
@@ -86,22 +89,27 @@ def _repair(change: Change, loop: LoopRow, orphan: Orphan) -> None:
 def _reclaim_turn(change: Change, loop: LoopRow) -> None:
     transitions.abandon_turn(change, loop, WORKER_LOST)
     loop.reclaims += 1
-    if loop.reclaims >= change.runtime.settings.max_reclaims:
+    loop.not_before = change.after(suspects.delay_after_death(loop))
+    if suspects.tries_left(loop, change.runtime.settings) <= 0:
         why = f"A worker died in this turn {loop.reclaims} times."
         transitions.fail(change, loop, Reason.CRASHED, why)
 
 
 def _reclaim_call(change: Change, loop: LoopRow, call: CallRow) -> None:
     call.reclaims += 1
-    call_transitions.make_pending(change, call)
+    call_transitions.make_pending(change, call, after=suspects.delay_after_death(call))
     if call.settlement:  # Only the middleware was running.
         call.attempts -= 1
     else:
         call.error = WORKER_LOST
         call_transitions.note_interruption(change, call)
-    if call.reclaims >= change.runtime.settings.max_reclaims:
-        call.error = f"A worker died in the call of {call.name} {call.reclaims} times."
-        if not call.settlement:
-            told = f"The call crashed its worker each time. {call_transitions.OUTCOME_UNKNOWN}"
-            call_transitions.settle(change, call, error_result(told))
+    if suspects.tries_left(call, change.runtime.settings) > 0:
+        return
+    call.error = f"A worker died in the call of {call.name} {call.reclaims} times."
+    call.reclaims = 0
+    if call.settlement:  # The result may not reach the model past that middleware.
         transitions.fail(change, loop, Reason.CRASHED, call.error)
+    else:
+        logger.error("%s The model is told so.", call.error)
+        told = f"The call crashed its worker each time. {call_transitions.OUTCOME_UNKNOWN}"
+        call_transitions.settle(change, call, error_result(told))

@@ -39,6 +39,7 @@ class Pruned:
 
     @property
     def total(self) -> int:
+        """The sum of the three counts."""
         return self.events + self.mcp_inbound_sessions + self.loops
 
     def __str__(self) -> str:

@@ -21,6 +21,7 @@ from flask_solidloop.middleware.stack import Stack
 from flask_solidloop.middleware.tool_run import ToolRun
 from flask_solidloop.middleware.turn import Turn
 from flask_solidloop.store import host_session
+from flask_solidloop.store.connection_watchdog import ConnectionWatchdog
 from flask_solidloop.store.migrations import check_schema
 from flask_solidloop.store.models import Loop
 from flask_solidloop.store.queries import roles
@@ -57,6 +58,11 @@ class Runtime:
         with self.app.app_context():
             return self.db.engine
 
+    @cached_property
+    def watchdog(self) -> ConnectionWatchdog:
+        """Made on first use, so a process with no worker and no viewer has its pool untouched."""
+        return ConnectionWatchdog(self.engine, self.side_engine)
+
     def agent_of(self, loop: Loop | LoopRow) -> AnyAgent:
         if loop.agent not in self.agents:
             raise ConfigurationError(
@@ -80,11 +86,13 @@ class Runtime:
 
         A `direct` one goes past PgBouncer, as LISTEN must.
         """
+        watchdog = self.watchdog  # First, so that the copy of the pool has its listeners.
         if direct and (url := self.settings.direct_database_uri):
             engine = sa.create_engine(url, isolation_level="AUTOCOMMIT")
         else:
             pool = self.engine.pool.recreate()
             engine = sa.create_engine(self.engine.url, pool=pool, isolation_level="AUTOCOMMIT")
+        watchdog.watch(engine, is_own=True)
         try:
             yield engine
         finally:

@@ -13,8 +13,9 @@ import sqlalchemy as sa
 
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.runtime.history_cache import LoopHistory
+from flask_solidloop.engine.state import suspects
 from flask_solidloop.errors import ConfigurationError
-from flask_solidloop.store.queries import callbacks, calls, loops, queue
+from flask_solidloop.store.queries import callbacks, calls, leases, loops, queue
 from flask_solidloop.store.queries.batch import Batch
 from flask_solidloop.store.queries.queue import Job, JobKind, Queue
 from flask_solidloop.store.queries.rows import CallbackRow, CallRow, LoopRow, WorkRow
@@ -38,6 +39,16 @@ class Claim:
     @property
     def loop(self) -> LoopRow:
         return self.lineage[-1]
+
+
+@dataclass(frozen=True, slots=True)
+class Claimant:
+    """A worker's thread that offers to run the next step itself, which saves a job."""
+
+    worker_id: UUID
+    queues: frozenset[Queue]
+    take_suspect_slot: Callable[[], bool]
+    """Returns false if another thread of that worker is running a suspect: see `suspects.py`."""
 
 
 class Change:
@@ -72,8 +83,7 @@ class Change:
         self.runs_hooks = True
         """False in a last attempt to commit, since a hook's writes may be why it fails."""
 
-        self.claimable_queues: frozenset[Queue] = frozenset()
-        """If the next step is of one of these, this thread claims it, and no job is needed."""
+        self.claimant: Claimant | None = None
         self.claim: Claim | None = None
         self.changed_loop_ids: set[int] = set()
 
@@ -82,10 +92,17 @@ class Change:
         """The transaction's connection, with `writes` sent, so that a query sees them."""
         return self.writes.connection
 
-    def lock(self, loop_id: int, *, skip_locked: bool = False) -> LoopRow | None:
-        """Lock and read a loop and its ancestors. `None` if it is deleted, or was skipped."""
+    def lock(self, loop_id: int, *, timeout: float | None = None) -> LoopRow | None:
+        """Lock and read a loop and its ancestors. `None` if it is deleted.
+
+        Raises `LoopLocked` if another transaction keeps it locked for `timeout` seconds.
+        """
         if loop_id not in self.loops:
-            self.add_loops(loops.lock_lineage(self._connection, loop_id, skip_locked=skip_locked))
+            self.add_loops(
+                loops.lock_lineage(self._connection, loop_id)
+                if timeout is None
+                else loops.lock_lineage_within(self._connection, loop_id, timeout)
+            )
         loop = self.loops.get(loop_id)
         return loop if loop and self.loops.keys() >= set(loop.ancestors) else None
 
@@ -162,12 +179,23 @@ class Change:
         elif row.due_at is None or row.due_at > max(at, self.now):
             row.due_at, row.job_id = max(at, self.now), uuid4()
 
-    def grant_claim(self, loop: LoopRow, row: WorkRow) -> None:
-        """Give this thread the step of `row`, with a new token and a lease."""
-        row.claim, row.lease_until = uuid4(), self.after(self.runtime.settings.lease_seconds)
-        history = self.runtime.history_cache.copy_of(loop.id)
-        self.claim = Claim(row.claim, row, self.lineage(loop), history)
-        loop.unknown_since = None
+    def claim_or_schedule(self, loop: LoopRow, row: WorkRow) -> bool:
+        """Give the claimant the step of `row` and return true, or else give that step a job.
+
+        A thread claims one step, so the other calls of a turn spread over other threads.
+        """
+        claimant = self.claimant
+        is_free = not self.claim and row.job_id is None and loop.agent in self.runtime.agents
+        if not (claimant and is_free and row.job_kind.queue in claimant.queues):
+            self.schedule(row, row.due_at if suspects.is_suspect(row) and row.due_at else self.now)
+        elif suspects.is_suspect(row) and not claimant.take_suspect_slot():
+            self.schedule(row, self.after(suspects.delay_behind_another()))
+        else:
+            row.claim = token = leases.new_token(claimant.worker_id)
+            row.lease_until = self.after(self.runtime.settings.lease_seconds)
+            history = self.runtime.history_cache.copy_of(loop.id)
+            self.claim, loop.unknown_since = Claim(token, row, self.lineage(loop), history), None
+        return row.claim is not None
 
     def save(self) -> None:
         """Send the changed rows, their jobs and all other `writes` in one round trip."""

@@ -12,11 +12,13 @@ from flask_solidloop.engine.state.next_step import advance
 from flask_solidloop.errors import InvalidTransition, SolidLoopError
 from flask_solidloop.store import host_session
 from flask_solidloop.store.queries import live
+from flask_solidloop.store.queries.loops import LoopLocked
 from flask_solidloop.store.queries.rows import CallRow, LoopRow
 from flask_solidloop.store.states import Reason
 from flask_solidloop.store.transactions import is_transient, sleep_before_retry
 
 MAX_HOOK_ROUNDS = 50
+PATIENCE_SECONDS = 0.25
 
 
 def commit_change(
@@ -26,14 +28,17 @@ def commit_change(
     *,
     should_retry: Callable[[Exception], bool] = is_transient,
     announce: Callable[[set[int]], None] | None = None,
-    skip_locked: bool = False,
+    patience: float = PATIENCE_SECONDS,
+    on_blocked: Callable[[], None] = lambda: None,
 ) -> Claim | None:
     """Lock a loop, let `edit` change it, decide what runs next, and commit `db.session`.
 
-    `edit` gets `None` for a loop that is deleted, or that `skip_locked` skipped. After an error
-    the transaction is rolled back, and all is done again if `should_retry` says so. Viewers are
-    notified in the transaction, or by `announce` after it. Returns the step that was claimed for
-    this thread, if any.
+    `edit` gets `None` for a deleted loop. After an error the transaction is rolled back, and all
+    is done again if `should_retry` says so. Viewers are notified in the transaction, or by
+    `announce` after it. Returns the step that was claimed for this thread, if any.
+
+    If another transaction keeps the loop locked for `patience` seconds, it raises `LoopLocked`.
+    With writes of the host's to keep, it calls `on_blocked` instead, and waits.
     """
     session = runtime.db.session()
     for attempt in count():
@@ -42,7 +47,7 @@ def commit_change(
             change = Change(runtime)
             if has_host_code_run:
                 runtime.restore_role(change.connection)
-            edit(change, change.lock(loop_id, skip_locked=skip_locked))
+            edit(change, _lock(change, loop_id, patience, on_blocked))
             _advance_and_save(change)
             if change.claim:
                 _read_history(change, change.claim)
@@ -52,7 +57,7 @@ def commit_change(
             break
         except Exception as error:
             host_session.roll_back(session)
-            if not should_retry(error):
+            if isinstance(error, LoopLocked) or not should_retry(error):
                 raise
             if is_transient(error):
                 sleep_before_retry(error, attempt)
@@ -73,6 +78,19 @@ def change_in_host_transaction(runtime: Runtime) -> Iterator[Change]:
     _advance_and_save(change)
     host_session.expire_ours(change.session)
     live.announce(change.connection, change.changed_loop_ids)
+
+
+def _lock(
+    change: Change, loop_id: int, patience: float, on_blocked: Callable[[], None]
+) -> LoopRow | None:
+    try:
+        return change.lock(loop_id, timeout=patience)
+    except LoopLocked:
+        if not host_session.has_written(change.session):
+            raise
+    on_blocked()
+    change.connection.detach()  # The pool may open another in its place.
+    return change.lock(loop_id)  # In PostgreSQL's own queue, where it can see a deadlock.
 
 
 def _advance_and_save(change: Change) -> None:

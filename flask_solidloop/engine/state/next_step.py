@@ -14,7 +14,6 @@ from flask_solidloop.engine.state.transitions import (
 )
 from flask_solidloop.mcp.results import error_result, tool_result
 from flask_solidloop.store.queries import messages
-from flask_solidloop.store.queries.queue import Queue
 from flask_solidloop.store.queries.rows import CallRow, LoopRow
 from flask_solidloop.store.states import CallStatus, LoopStatus, WaitingFor
 
@@ -58,14 +57,12 @@ def advance(change: Change, loop: LoopRow) -> None:
 def _advance_turn(change: Change, loop: LoopRow) -> None:
     if loop.not_before and loop.not_before > change.now:
         _wait(change, loop, WaitingFor.RETRY, until=loop.not_before)
-    elif loop.job_id is None and _can_claim(change, loop, Queue.LLM):
+    elif change.claim_or_schedule(loop, loop):
         deliver_due(change, loop)
         loop.draft_id = messages.open_draft(change.writes, loop.id, take_position(loop))
         loop.not_before = None
-        change.grant_claim(loop, loop)
         set_status(change, loop, LoopStatus.RUNNING)
     else:
-        change.schedule(loop, change.now)
         _await_worker(change, loop)
 
 
@@ -98,13 +95,10 @@ def _advance_call(change: Change, loop: LoopRow, call: CallRow) -> WaitingFor | 
         case CallStatus.PENDING if call.not_before and call.not_before > change.now:
             change.schedule(call, call.not_before)
             return WaitingFor.RETRY
-        case CallStatus.PENDING if call.job_id is None and _can_claim(change, loop, Queue.TOOL):
+        case CallStatus.PENDING if change.claim_or_schedule(loop, call):
             call.status = CallStatus.RUNNING
             call.started_at = call.started_at if call.settlement else change.now
             call.attempts += 1
-            change.grant_claim(loop, call)
-        case CallStatus.PENDING:
-            change.schedule(call, change.now)
         case CallStatus.AWAITING_APPROVAL:
             return WaitingFor.APPROVAL
         case CallStatus.INTERRUPTED:
@@ -148,15 +142,6 @@ def _result_of_child(change: Change, child: LoopRow) -> dict[str, Any]:
     # `child.error` may hold an exception's text, which is not for a model.
     why = child.reason or "by request"
     return error_result(f"The agent {child.status} without an answer ({why}).")
-
-
-def _can_claim(change: Change, loop: LoopRow, queue: Queue) -> bool:
-    """Whether this thread runs the step itself. It takes one, so parallel calls spread out."""
-    return (
-        not change.claim
-        and queue in change.claimable_queues
-        and loop.agent in change.runtime.agents
-    )
 
 
 def _await_worker(change: Change, loop: LoopRow) -> None:

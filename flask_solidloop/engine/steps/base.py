@@ -1,10 +1,11 @@
 """What every step does: work with no lock held, then commit its outcome if its claim stands."""
 
+import random
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
-from functools import cached_property
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cached_property, partial
 from threading import Lock, current_thread
 from typing import ClassVar, Generic, TypeVar, cast
 
@@ -13,15 +14,15 @@ import sqlalchemy as sa
 from flask_solidloop.agent import AnyAgent
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.runtime.logs import logger
-from flask_solidloop.engine.state.change import Change, Claim, Control
-from flask_solidloop.engine.state.commit import commit_change, never_retry
+from flask_solidloop.engine.state.change import Change, Claim, Claimant, Control
+from flask_solidloop.engine.state.commit import PATIENCE_SECONDS, commit_change, never_retry
 from flask_solidloop.engine.state.held_controls import SentMessage, holding_controls
 from flask_solidloop.engine.steps.commit_semaphore import CommitSemaphore
 from flask_solidloop.engine.streaming.publisher import Publisher
 from flask_solidloop.errors import SolidLoopError
 from flask_solidloop.mcp.methods import FAILURES
 from flask_solidloop.store import host_session
-from flask_solidloop.store.queries.queue import Queue
+from flask_solidloop.store.queries.loops import LoopLocked
 from flask_solidloop.store.queries.rows import LoopRow, WorkRow
 from flask_solidloop.store.states import LoopStatus
 from flask_solidloop.store.transactions import is_transient, terminate
@@ -63,6 +64,8 @@ class Step(ABC, Generic[Row, Outcome]):
         """Nobody waits for its result any more."""
         self.preempted = False
         """Another thread commits an outcome in its place, after a timeout or at a shutdown."""
+        self.is_blocked = False
+        """It has had to wait for a loop that the host keeps locked. Its thread gets replaced."""
         self._right_to_end = Lock()  # Taken for good by `run` or `preempt`, whichever comes first.
         self._failed_commits = self._retried_commits = 0
         self._connection: sa.Connection | None = None
@@ -99,14 +102,14 @@ class Step(ABC, Generic[Row, Outcome]):
     def holding_controls(self) -> AbstractContextManager[object]:
         return holding_controls(self.loop, self.controls)
 
-    def run(self, claimable_queues: Callable[[], frozenset[Queue]]) -> Claim | None:
+    def run(self, claimant: Callable[[], Claimant | None]) -> Claim | None:
         """Work and commit. Returns the next step, if the commit claimed one for this thread."""
         with self.runtime.fresh_session(self._on_begin) as self.session:
             self.outcome = self._find_outcome()
             logger.debug("%s ends in %r", type(self).__name__, self.outcome)
             if self._right_to_end.acquire(blocking=False):
-                with suppress(ClaimLost), self.semaphore.slot(self.session):
-                    return self._commit(claimable_queues)
+                with suppress(ClaimLost):
+                    return self._commit(claimant)
             self.roll_back()
         if not self._retried_commits:  # A commit whose answer was lost may have recorded it all.
             self._record_late()
@@ -133,10 +136,10 @@ class Step(ABC, Generic[Row, Outcome]):
             self.error = error
             return self.after_error(error)
 
-    def _commit(self, claimable_queues: Callable[[], frozenset[Queue]]) -> Claim | None:
+    def _commit(self, claimant: Callable[[], Claimant | None]) -> Claim | None:
         def edit(change: Change, locked: LoopRow | None) -> None:
             loop, row = self.fence(change, locked)
-            change.claimable_queues = claimable_queues()
+            change.claimant = None if self.is_blocked else claimant()
             change.runs_hooks = self._failed_commits < 2
             self.record(change, loop, late=False)
             self.apply(change, row, self.outcome)
@@ -163,10 +166,23 @@ class Step(ABC, Generic[Row, Outcome]):
         edit: Callable[[Change, LoopRow | None], object],
         should_retry: Callable[[Exception], bool] = is_transient,
     ) -> Claim | None:
-        announce = self.publisher.announce
-        return commit_change(
-            self.runtime, self.loop.id, edit, should_retry=should_retry, announce=announce
-        )
+        """Call `commit_change`. While the loop is locked, hold no pooled connection or slot."""
+        commit = partial(commit_change, self.runtime, self.loop.id, edit, should_retry=should_retry)
+        while True:
+            slot = self.semaphore.slot(self.runtime.db.session())
+            try:
+                with nullcontext() if self.preempted else slot:
+                    return commit(
+                        announce=self.publisher.announce,
+                        patience=0 if self.is_blocked else PATIENCE_SECONDS,
+                        on_blocked=self._mark_blocked,
+                    )
+            except LoopLocked:
+                self._mark_blocked()
+                time.sleep(random.uniform(0.1, 0.5))
+
+    def _mark_blocked(self) -> None:
+        self.is_blocked = True
 
     def preempt(self) -> bool:
         """Take the right to end the step away from its thread, unless that is committing."""

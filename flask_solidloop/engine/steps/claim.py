@@ -1,14 +1,16 @@
 """Turns a job from the queue into a claim, or into nothing if the job is stale."""
 
 from collections.abc import Callable
+from functools import partial
 
 from flask_solidloop.engine.runtime import Runtime, failures
 from flask_solidloop.engine.runtime.logs import logger
 from flask_solidloop.engine.state import hooks, transitions
-from flask_solidloop.engine.state.change import Change, Claim
+from flask_solidloop.engine.state.change import Change, Claim, Claimant
 from flask_solidloop.engine.state.commit import commit_change
 from flask_solidloop.store.queries import queue
-from flask_solidloop.store.queries.queue import NO_ROW, Job, Queue
+from flask_solidloop.store.queries.loops import LoopLocked
+from flask_solidloop.store.queries.queue import NO_ROW, Job
 from flask_solidloop.store.queries.rows import CallbackRow, LoopRow, WorkRow
 from flask_solidloop.store.states import Reason
 from flask_solidloop.store.transactions import is_transient
@@ -16,19 +18,24 @@ from flask_solidloop.store.transactions import is_transient
 UNKNOWN_AGENT_SECONDS = 300
 """How long the job of an unknown agent is left to other workers, as in a rolling deploy."""
 UNKNOWN_AGENT_RETRY_SECONDS = 2
+LOCKED_RETRY_SECONDS = 1.0
 
 
 def claim_job(
     runtime: Runtime,
     job: Job,
-    claimable_queues: Callable[[], frozenset[Queue]],
+    claimant: Callable[[], Claimant | None],
     announce: Callable[[set[int]], None],
+    patience: float,
 ) -> Claim | None:
-    """Consume the job, and claim the loop's next step. If that raises, fail the loop."""
+    """Consume the job, and claim the loop's next step. If that raises, fail the loop.
+
+    If the loop is locked, put the job back for later, and raise `LoopLocked`.
+    """
     errors: list[Exception] = []
 
     def edit(change: Change, loop: LoopRow | None) -> None:
-        change.claimable_queues, change.runs_hooks = claimable_queues(), not errors
+        change.claimant, change.runs_hooks = claimant(), not errors
         row = loop and change.row(job.kind, loop, job.row_id)
         if not loop or not row or row.job_id != job.id:
             queue.remove(change.writes, job.id)
@@ -42,7 +49,7 @@ def claim_job(
         elif loop.agent not in runtime.agents:
             _leave_to_other_workers(change, loop, row)
         elif isinstance(row, CallbackRow):
-            change.grant_claim(loop, row)
+            change.claim_or_schedule(loop, row)
         else:
             change.to_advance.add(loop.id)  # `advance` finds the row without a job, and claims it.
 
@@ -52,10 +59,14 @@ def claim_job(
             errors.append(error)
         return len(errors) < 2
 
-    with runtime.fresh_session():
-        return commit_change(
-            runtime, job.loop_id, edit, should_retry=should_retry, announce=announce
-        )
+    commit = partial(commit_change, should_retry=should_retry, announce=announce, patience=patience)
+    with runtime.fresh_session() as session:
+        try:
+            return commit(runtime, job.loop_id, edit)
+        except LoopLocked:
+            queue.postpone_family(session.connection(), job, LOCKED_RETRY_SECONDS)
+            session.commit()
+            raise
 
 
 def _leave_to_other_workers(change: Change, loop: LoopRow, row: WorkRow) -> None:

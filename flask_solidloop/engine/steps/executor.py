@@ -1,15 +1,19 @@
 """Runs jobs: claims a step, runs it, and goes on with any step that its commit claims."""
 
 import time
+from collections.abc import Callable
 from functools import partial
-from threading import Thread
+from threading import Lock, Thread, current_thread
 from typing import Any
+from uuid import uuid4
 
 from sqlalchemy.pool import QueuePool
 
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.runtime.logs import about_loop
-from flask_solidloop.engine.state.change import Claim
+from flask_solidloop.engine.state import suspects
+from flask_solidloop.engine.state.change import Claim, Claimant
+from flask_solidloop.engine.state.commit import PATIENCE_SECONDS
 from flask_solidloop.engine.steps.base import Step
 from flask_solidloop.engine.steps.claim import claim_job
 from flask_solidloop.engine.steps.commit_semaphore import CommitSemaphore
@@ -18,10 +22,13 @@ from flask_solidloop.engine.steps.spans import traced
 from flask_solidloop.engine.steps.tool.step import ToolStep
 from flask_solidloop.engine.steps.turn.step import TurnStep
 from flask_solidloop.engine.streaming.publisher import Publisher
+from flask_solidloop.store.queries.loops import LoopLocked
 from flask_solidloop.store.queries.queue import Job, JobKind, Queue
 
 TIME_SLICE_SECONDS = 3.0
 """How long a thread keeps to one loop while other jobs wait for a thread."""
+LAST_TRY_SECONDS = 60
+"""How long a worker starts nothing else beside the try that may convict a suspect."""
 HAND_BACK_SECONDS = 4
 """With the default SHUTDOWN_SECONDS, that is within the 30 s that most platforms allow."""
 
@@ -37,33 +44,45 @@ class Executor:
 
     def __init__(self, runtime: Runtime, queues: frozenset[Queue] = frozenset(Queue)) -> None:
         self.runtime, self.queues = runtime, queues
+        self.worker_id = uuid4()
         self.publisher = Publisher(runtime)
         self.steps: set[Step[Any, Any]] = set()
         self.has_backlog = False
         """Jobs are waiting, and no thread is free."""
         self.is_stopping = False
+        self._suspect_thread: Thread | None = None
+        self._suspect: Step[Any, Any] | None = None
+        self._lock = Lock()
+        self._impatient_until = 0.0
         pool = runtime.engine.pool
         # A connection beyond the pool's size is opened for each use, at the CPU cost of a turn.
         pooled = max(1, pool.size() - 1) if isinstance(pool, QueuePool) else 4
         self._semaphore = CommitSemaphore(pooled)
 
     def perform(self, job: Job) -> None:
-        claimable_queues = partial(self._claimable_queues, since=time.monotonic())
-        step = self.claim(job)
-        while step:
-            self.steps.add(step)
-            try:
-                with about_loop(step.loop.id), traced(step):
-                    claim = step.run(claimable_queues)
-            finally:
-                self.steps.discard(step)
-            step.release()
-            step = self.step_for(claim)
+        claimant = partial(self.claimant, since=time.monotonic())
+        try:
+            step = self.claim(job)
+            while step:
+                if not suspects.is_suspect(step.row):
+                    self._free_suspect_slot()
+                step = self.step_for(self._run(step, claimant))
+        finally:
+            self._free_suspect_slot()
 
     def claim(self, job: Job) -> Step[Any, Any] | None:
+        # One transaction may hold many loops. Waiting for each would take up every thread.
+        patience = PATIENCE_SECONDS if time.monotonic() > self._impatient_until else 0
         with about_loop(job.loop_id), self._semaphore.slot():
-            claim = claim_job(self.runtime, job, self._claimable_queues, self.publisher.announce)
-        return self.step_for(claim)
+            try:
+                announce = self.publisher.announce
+                return self.step_for(
+                    claim_job(self.runtime, job, self.claimant, announce, patience)
+                )
+            except LoopLocked:
+                if patience:
+                    self._impatient_until = time.monotonic() + 4 * patience
+                return None
 
     def step_for(self, claim: Claim | None) -> Step[Any, Any] | None:
         if claim is None:
@@ -81,7 +100,39 @@ class Executor:
             thread.start()
         return committers
 
-    def _claimable_queues(self, since: float = float("inf")) -> frozenset[Queue]:
-        """The queues whose steps a thread may claim, after working on one loop `since` then."""
+    @property
+    def takes_work(self) -> bool:
+        """False while stopping, and during a suspect's last try, so that no new step kills it."""
+        if (step := self._suspect) and suspects.tries_left(step.row, self.runtime.settings) <= 1:
+            return step.elapsed > LAST_TRY_SECONDS and not self.is_stopping
+        return not self.is_stopping
+
+    def claimant(self, since: float = float("inf")) -> Claimant | None:
+        """This thread's offer to run another step, after working on one loop `since` then."""
         gives_way = self.has_backlog and time.monotonic() - since > TIME_SLICE_SECONDS
-        return frozenset() if self.is_stopping or gives_way else self.queues
+        if gives_way or not self.takes_work:
+            return None
+        return Claimant(self.worker_id, self.queues, self._take_suspect_slot)
+
+    def _run(self, step: Step[Any, Any], claimant: Callable[[], Claimant | None]) -> Claim | None:
+        self.steps.add(step)
+        if suspects.is_suspect(step.row):
+            self._suspect = step
+        try:
+            with about_loop(step.loop.id), traced(step):
+                return step.run(claimant)
+        finally:
+            self.steps.discard(step)
+            step.release()
+
+    def _take_suspect_slot(self) -> bool:
+        with self._lock:
+            is_stuck = self._suspect and (self._suspect.preempted or self._suspect.is_blocked)
+            if self._suspect_thread is None or is_stuck:
+                self._suspect_thread, self._suspect = current_thread(), None
+            return self._suspect_thread is current_thread()
+
+    def _free_suspect_slot(self) -> None:
+        with self._lock:
+            if self._suspect_thread is current_thread():
+                self._suspect_thread = self._suspect = None

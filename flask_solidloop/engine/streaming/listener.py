@@ -105,6 +105,7 @@ class Listener:
             subscription.notify()  # For what happened while nobody listened.
         try:
             while self._is_wanted(LINGER_SECONDS):
+                self._runtime.watchdog.check()
                 for notice in driver.notifies(timeout=1):
                     for loop_id in filter(str.isdecimal, notice.payload.split(",")):
                         if found := self._subscriptions.get(int(loop_id)):

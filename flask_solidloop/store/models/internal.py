@@ -7,11 +7,21 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.orm import Mapped, mapped_column
 
-from flask_solidloop.store.models.base import Base, Count, Id, Ref, Stamp, Work, metadata, owner
+from flask_solidloop.store.models.base import (
+    Base,
+    Count,
+    Flag,
+    Id,
+    Ref,
+    Stamp,
+    Work,
+    metadata,
+    owner,
+)
 
 
 class Worker(Base):
-    """A worker process. It alone writes its row, so renewing its leases never waits for a lock."""
+    """A worker process. No long transaction locks its row, so renewing its leases never waits."""
 
     __tablename__ = "workers"
 
@@ -26,6 +36,10 @@ class Worker(Base):
     started_at: Mapped[Stamp]
     seen_at: Mapped[Stamp]
     reaped_at: Mapped[datetime | None]
+    server_started_at: Mapped[datetime | None]
+    """Names the PostgreSQL server on which it holds its advisory lock. `None` behind a pooler."""
+    is_dead: Mapped[Flag]
+    """Another worker has found that lock free. Its claims need not wait for their leases."""
 
 
 class Callback(Base, Work):

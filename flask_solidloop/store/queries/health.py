@@ -22,6 +22,16 @@ _SERVER = """
            current_setting('max_connections')::int
                - current_setting('superuser_reserved_connections')::int AS slots,
            (SELECT sum(numbackends) FROM pg_stat_database) AS in_use"""
+_LOOP_LOCKERS = sa.text("""
+    SELECT pid, application_name, client_addr, state,
+           extract(epoch FROM clock_timestamp() - xact_start) AS age
+    FROM pg_stat_activity
+    WHERE datname = current_database() AND backend_xid IS NOT NULL
+      AND wait_event_type IS DISTINCT FROM 'Lock'
+      AND xact_start < clock_timestamp() - make_interval(secs => :seconds)
+      AND pid IN (SELECT pid FROM pg_locks WHERE relation = 'solid_loop.loops'::regclass
+                  AND mode = 'RowExclusiveLock')
+    ORDER BY xact_start LIMIT 10""")
 
 
 def server(connection: sa.Connection) -> Any:
@@ -98,3 +108,8 @@ def _age(moment: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
 
 def _driver(connection: sa.Connection) -> "psycopg.Connection[Any]":
     return cast("psycopg.Connection[Any]", connection.connection.dbapi_connection)
+
+
+def long_loop_lockers(connection: sa.Connection, seconds: float) -> Sequence[Any]:
+    """The transactions older than that which have changed a loop, and so keep it locked."""
+    return connection.execute(_LOOP_LOCKERS, {"seconds": seconds}).all()

@@ -1,16 +1,17 @@
-"""What workers tell each other: that they live, which claims they hold, when they reaped."""
+"""What workers tell each other: that they are alive, which claims they hold, when they reaped."""
 
 from collections.abc import Collection
 from datetime import timedelta
 from typing import Any
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
 from flask_solidloop.store.models import Worker, last_reap
 from flask_solidloop.store.models.base import NOW, table_of
-from flask_solidloop.store.queries import callbacks, calls, loops
+from flask_solidloop.store.queries import callbacks, calls, loops, queue
+from flask_solidloop.store.queries.compiled import Compiled
 from flask_solidloop.store.queries.rows import WorkRow
 
 table = table_of(Worker)
@@ -28,11 +29,62 @@ _CLAIMS = sa.union_all(
 )
 
 
+def _lock_key(worker_id: Any) -> sa.ColumnElement[int]:
+    return sa.func.hashtextextended(sa.cast(worker_id, sa.Text), 0)
+
+
+_SERVER_STARTED_AT = sa.func.pg_postmaster_start_time()
+_IS_UNLOCKED = sa.case(  # A CASE, so that only these rows' locks are tried.
+    (
+        (table.c.server_started_at == _SERVER_STARTED_AT) & ~table.c.is_dead,
+        sa.func.pg_try_advisory_xact_lock(_lock_key(table.c.id)),
+    ),
+    else_=False,
+)
+_UNLOCKED = Compiled(sa.select(table.c.id).where(table.c.id != sa.bindparam("own"), _IS_UNLOCKED))
+
+
+def new_token(worker_id: UUID) -> UUID:
+    """A claim's token. Its first half is that of its worker's id."""
+    return UUID(bytes=worker_id.bytes[:8] + uuid4().bytes[8:])
+
+
+def is_of_dead_worker(token: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
+    def first_half(value: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
+        return sa.func.left(sa.cast(value, sa.Text), 18)
+
+    return first_half(token).in_(sa.select(first_half(table.c.id)).where(table.c.is_dead))
+
+
+def hold_lock(connection: sa.Connection, worker_id: UUID) -> Any:
+    """Take the lock that shows the worker to be alive until this connection closes.
+
+    Returns its `server_started_at`. The lock is shared, since an earlier connection of the same
+    worker may linger on the server.
+    """
+    lock = sa.func.pg_advisory_lock_shared(_lock_key(str(worker_id)))
+    return connection.scalar(sa.select(_SERVER_STARTED_AT, lock))
+
+
+def unlocked_workers(connection: sa.Connection, own_id: UUID) -> list[UUID]:
+    """The other workers that have held their lock on this very server, and no longer do."""
+    return [worker_id for (worker_id,) in _UNLOCKED.run(connection, {"own": own_id})]
+
+
+def mark_dead(connection: sa.Connection, worker_id: UUID) -> bool:
+    """Unless it has its lock again. The jobs that it had taken go back to the queue."""
+    dying = table.update().where(sa.case((table.c.id == worker_id, _IS_UNLOCKED), else_=False))
+    if is_dead := connection.execute(dying.values(is_dead=True, alive_until=NOW)).rowcount > 0:
+        queue.requeue_taken(connection, worker_id)
+    return is_dead
+
+
 def renew(
     connection: sa.Connection, worker: dict[str, Any], held: Collection[UUID], seconds: float
 ) -> None:
     """Renews all of a process's leases in one statement, on a row that nobody else locks."""
     fresh = {"held": list(held), "alive_until": NOW + timedelta(seconds=seconds), "seen_at": NOW}
+    fresh |= {"is_dead": False, "server_started_at": worker.get("server_started_at")}
     connection.execute(
         insert(table)
         .values(worker | fresh)

@@ -14,25 +14,40 @@ from flask_solidloop.store.queries.batch import Batch
 from flask_solidloop.store.queries.compiled import Compiled
 from flask_solidloop.store.queries.rows import LoopRow
 from flask_solidloop.store.states import LoopStatus
+from flask_solidloop.store.transactions import is_conflict
 
 table = table_of(Loop)
 
 
-def _locking(which: sa.ColumnElement[bool], *, skip_locked: bool = False) -> Compiled:
+class LoopLocked(Exception):
+    """Another transaction has kept the loop's family locked for longer than the caller waits."""
+
+
+def _locking(*which: sa.ColumnElement[bool]) -> Compiled:
     # Ancestors have the smaller ids, so the root is locked first, and its lock guards the family.
     # NO KEY, because the host's foreign keys to a loop take KEY SHARE locks.
-    rows = sa.select(*LoopRow.columns()).where(which).order_by(table.c.id)
-    locked = rows.with_for_update(key_share=True, skip_locked=skip_locked).subquery()
+    rows = sa.select(*LoopRow.columns()).where(*which).order_by(table.c.id)
+    locked = rows.with_for_update(key_share=True).subquery()
     return Compiled(sa.select(locked, NOW))  # Outside, so that the clock is read after any wait.
 
 
-_own = table.alias("own")
-_lineage = sa.select(sa.func.array_append(_own.c.ancestors, _own.c.id))
-_lineage = _lineage.where(_own.c.id == sa.bindparam("id"))
+_own, _root = table.alias("own"), table.alias("root")
+_is_own = _own.c.id == sa.bindparam("id")
+_lineage = sa.select(sa.func.array_append(_own.c.ancestors, _own.c.id)).where(_is_own)
+_root_id = sa.select(sa.func.coalesce(_own.c.ancestors[1], _own.c.id)).where(_is_own)
+_free_root = sa.select(_root.c.id).where(_root.c.id == _root_id.scalar_subquery())
 _IN_LINEAGE = table.c.id == sa.any_(sa.cast(_lineage.scalar_subquery(), table.c.ancestors.type))
 _LOCK = _locking(_IN_LINEAGE)
-_TRY_LOCK = _locking(_IN_LINEAGE, skip_locked=True)
+_TRY_LOCK = _locking(
+    _IN_LINEAGE, _free_root.with_for_update(key_share=True, skip_locked=True).exists()
+)
 _LOCK_THESE = _locking(table.c.id == sa.any_(sa.bindparam("ids", type_=table.c.ancestors.type)))
+_SWAP_LOCK_TIMEOUT = Compiled(
+    sa.select(
+        sa.func.current_setting("lock_timeout"),
+        sa.func.set_config("lock_timeout", sa.bindparam("timeout"), True),
+    )
+)
 _CREATE = Compiled(insert(table).on_conflict_do_nothing().returning(*LoopRow.columns(), NOW))
 _CLOCK = Compiled(sa.select(NOW))
 _THIS = table.c.id == sa.bindparam("loop_id")
@@ -45,9 +60,29 @@ _HAS_SUBJECT_GONE = """
 Locked = list[tuple[LoopRow, datetime]]
 
 
-def lock_lineage(connection: sa.Connection, loop_id: int, *, skip_locked: bool) -> Locked:
+def lock_lineage_within(connection: sa.Connection, loop_id: int, seconds: float) -> Locked:
+    """As `lock_lineage`, but raises `LoopLocked` after that time. The transaction stays usable."""
+    locked = _read(_TRY_LOCK.run(connection, {"id": loop_id}))
+    if locked or status_of(connection, loop_id) is None:
+        return locked
+    if not seconds:
+        raise LoopLocked
     try:
-        return _read((_TRY_LOCK if skip_locked else _LOCK).run(connection, {"id": loop_id}))
+        with connection.begin_nested():
+            usual = _SWAP_LOCK_TIMEOUT.first_value(connection, {"timeout": f"{seconds}s"})
+            locked = lock_lineage(connection, loop_id)
+            _SWAP_LOCK_TIMEOUT.run(connection, {"timeout": usual})
+            return locked
+    except (sa.exc.OperationalError, sa.exc.TimeoutError) as error:
+        if is_conflict(error):
+            raise LoopLocked from None
+        raise
+
+
+def lock_lineage(connection: sa.Connection, loop_id: int) -> Locked:
+    """Lock and read a loop and its ancestors, each with the time. Empty if it is deleted."""
+    try:
+        return _read(_LOCK.run(connection, {"id": loop_id}))
     except sa.exc.OperationalError as error:
         if isinstance(error.orig, psycopg.errors.SerializationFailure):
             error.add_detail(

@@ -77,7 +77,8 @@ def _searches(lease_seconds: float, requeue_seconds: float) -> dict[_Search, sa.
         # While the database was down nobody could renew, so workers get one lease to come back.
         restart = sa.func.pg_postmaster_start_time()
         settled = (restart + lease < NOW) | ~sa.exists().where(leases.table.c.seen_at < restart)
-        return (work.c.lease_until < NOW) & work.c.claim.not_in(renewed) & settled
+        has_run_out = (work.c.lease_until < NOW) & work.c.claim.not_in(renewed) & settled
+        return has_run_out | leases.is_of_dead_worker(work.c.claim)
 
     def lost(work: sa.Table) -> sa.ColumnElement[bool]:
         # A job that is still queued is only late, so a backlog gets no second job. One that a

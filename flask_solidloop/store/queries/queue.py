@@ -55,16 +55,29 @@ table = sa.table(
 
 IS_QUEUED = table.c.state == sa.literal_column("'queued'")
 
-_FAMILY_JOBS = sa.text("""
+_FAMILY_JOBS = """
     WITH RECURSIVE family AS (
-        SELECT CAST(:loop AS bigint) AS id
+        SELECT coalesce(ancestors[1], id) AS id FROM solid_loop.loops WHERE id = :loop
         UNION ALL SELECT child.id FROM solid_loop.loops child JOIN family ON parent_id = family.id)
     SELECT job_id, kind, loop_id, work.id FROM family JOIN (
         SELECT 'TURN' AS kind, id AS loop_id, id, job_id, due_at FROM solid_loop.loops
         UNION ALL SELECT 'TOOL_CALL', loop_id, id, job_id, due_at FROM solid_loop.tool_calls
         UNION ALL SELECT 'HOOK', loop_id, id, job_id, due_at FROM solid_loop.callbacks
     ) AS work ON loop_id = family.id
-    WHERE due_at <= clock_timestamp() ORDER BY due_at, work.id""")
+    WHERE due_at <= clock_timestamp() ORDER BY due_at, work.id"""
+_POSTPONE = sa.text(f"""
+    UPDATE dramatiq.queue SET state = 'queued', worker_id = NULL, mtime = clock_timestamp(),
+        available_at = clock_timestamp() + make_interval(secs => :seconds)
+    WHERE message_id IN (
+        SELECT message_id FROM dramatiq.queue
+        WHERE message_id = ANY (ARRAY(SELECT job_id FROM ({_FAMILY_JOBS}) due) || :job)
+          AND (state = 'queued' OR message_id = :job)
+        FOR UPDATE SKIP LOCKED)""")
+_REQUEUE = sa.text("""
+    UPDATE dramatiq.queue SET state = 'queued', worker_id = NULL, mtime = clock_timestamp()
+    WHERE message_id IN (SELECT message_id FROM dramatiq.queue
+                         WHERE state = 'consumed' AND worker_id = :worker FOR UPDATE SKIP LOCKED)
+    RETURNING pg_notify('dramatiq.' || queue_name || '.enqueue', '')""")
 
 
 def enqueue(batch: Batch, job: Job, message: str, at: datetime) -> None:
@@ -96,9 +109,19 @@ def _delete_job(jobs: sa.TableClause, values: dict[str, Any]) -> sa.UpdateBase:
     return jobs.delete().where(jobs.c.message_id == unlocked).returning(jobs.c.message_id)
 
 
+def postpone_family(connection: sa.Connection, job: Job, seconds: float) -> None:
+    """Put a job back for later, with the other due jobs of its loop's family."""
+    connection.execute(_POSTPONE, {"job": job.id, "loop": job.loop_id, "seconds": seconds})
+
+
+def requeue_taken(connection: sa.Connection, worker_id: UUID) -> None:
+    """Put back the jobs that a worker has taken from the queue, and not turned into claims."""
+    connection.execute(_REQUEUE, {"worker": worker_id})
+
+
 def due_in_family(connection: sa.Connection, loop_id: int) -> list[Job]:
-    """The jobs of a loop and its descendants that may run now."""
-    found = connection.execute(_FAMILY_JOBS, {"loop": loop_id})
+    """The jobs of a loop's family that may run now."""
+    found = connection.execute(sa.text(_FAMILY_JOBS), {"loop": loop_id})
     return [Job(job_id, JobKind[kind], *ids) for job_id, kind, *ids in found]
 
 

@@ -19,6 +19,8 @@ from flask_solidloop.store.queries.batch import Batch, resolved
 from flask_solidloop.store.queries.queue import JobKind
 from flask_solidloop.store.states import CallStatus, LoopStatus, Reason, WaitingFor
 
+WORKER_LOST = "Its worker died, or stopped renewing the lease."
+
 
 @dataclass(eq=False)
 class WorkRow:
@@ -65,6 +67,11 @@ class WorkRow:
     def mark_stored(self, changes: dict[str, Any]) -> None:
         for name, value in changes.items():
             self.stored[name] = vars(self)[name] = resolved(value)
+
+    @property
+    def deaths(self) -> int:
+        """How many workers have died while running its step."""
+        raise NotImplementedError
 
     def unclaim(self) -> None:
         self.claim = self.lease_until = None
@@ -152,6 +159,10 @@ class LoopRow(WorkRow):
     """The parts that `resume` has set, in place of the agent's."""
 
     @property
+    def deaths(self) -> int:
+        return self.reclaims
+
+    @property
     def root_id(self) -> int:
         return self.ancestors[0] if self.ancestors else self.id
 
@@ -206,6 +217,10 @@ class CallRow(WorkRow):
     not_before: datetime | None
 
     @property
+    def deaths(self) -> int:
+        return self.reclaims
+
+    @property
     def arguments(self) -> dict[str, Any] | None:
         """A new copy of what the tool runs with. `None` unless that is one whole JSON object."""
         if self.filled_arguments is None and self.edited_arguments is not None:
@@ -223,3 +238,7 @@ class CallbackRow(WorkRow):
     tool_call_id: int | None
     attempts: int
     error: str | None
+
+    @property
+    def deaths(self) -> int:
+        return self.attempts if self.error == WORKER_LOST else 0

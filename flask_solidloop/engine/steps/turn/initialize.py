@@ -105,8 +105,7 @@ def _commit_within_turn(step: Step[LoopRow, Any], store: Callable[[Change, LoopR
         locked.append(step.fence(change, loop)[0])
         store(change, locked[0])
 
-    with step.semaphore.slot(step.session):
-        step.commit(edit, never_retry)
+    step.commit(edit, never_retry)
     expire_ours(step.session)
     if locked[0].claim != step.claim.token:
         raise ClaimLost

@@ -1,4 +1,4 @@
-"""A job as a Dramatiq message."""
+"""Writes a job as a Dramatiq message, and reads it back."""
 
 import json
 from datetime import datetime
