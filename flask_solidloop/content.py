@@ -16,6 +16,8 @@ import webencodings  # type: ignore[import-untyped]
 from werkzeug.http import parse_options_header
 
 MAX_ATTACHMENT_BYTES = 32 * 2**20
+MAX_FILES_BYTES = 64 * 2**20
+"""Of all the attachments in one message, in one tool result, and in one request to a model."""
 
 # Not `mimetypes`, whose answers differ between machines and between versions of Python.
 _ENDINGS = {

@@ -10,6 +10,8 @@ from flask_solidloop.errors import ConfigurationError
 
 FURTHEST = timedelta(days=36_525)
 """The longest span of time that anything is scheduled for, or kept for."""
+LARGEST_JSON = 10_000_000
+"""The most characters in a loop's state, written as JSON."""
 
 
 @dataclass(frozen=True, kw_only=True)

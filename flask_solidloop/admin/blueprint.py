@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import sqlalchemy as sa
 from flask import Blueprint, abort, current_app, g, request
 from flask.typing import ResponseReturnValue
+from sqlalchemy.orm.exc import ObjectDeletedError
 from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Response
 
@@ -73,6 +75,16 @@ def show_http_error(error: HTTPException) -> ResponseReturnValue:
     if "solidloop_visitor" not in g:
         return error
     return problem(error.description or error.name, error.code or 400)
+
+
+@pages.errorhandler(sa.exc.NoResultFound)
+@pages.errorhandler(ObjectDeletedError)
+def show_deleted(error: Exception) -> ResponseReturnValue:
+    """A row that one query of the request found was gone by a later one."""
+    if "solidloop_visitor" not in g:
+        raise error
+    current_runtime().db.session.rollback()
+    return problem("It has just been pruned or deleted.", 404)
 
 
 @pages.errorhandler(SolidLoopError)

@@ -58,8 +58,14 @@ def pretty(value: Any) -> str:
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         with suppress(ValueError):
             value = exact_json.loads(value)
-    text = value if isinstance(value, str) else exact_json.dumps(value, indent=2)
+    text = value if isinstance(value, str) else _indented(value)
     return _NOT_ASCII.sub(_spelled_out, text)
+
+
+def _indented(value: Any) -> str:
+    """On one line, if it nests so deeply that nearly all of it would be indentation."""
+    compact, indented = exact_json.dumps(value), exact_json.dumps(value, indent=2)
+    return indented if len(indented) <= 1000 + 10 * len(compact) else compact
 
 
 def _spelled_out(found: re.Match[str]) -> str:

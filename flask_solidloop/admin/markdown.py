@@ -1,13 +1,31 @@
 """A model's Markdown as HTML that can run nothing and fetch nothing."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_core import StateCore
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
 _DEEPEST = 20
+
+
+class _TooManyTokens(Exception):
+    pass
+
+
+class _BoundedTokens(list[Token]):
+    """Stops the parser at `most` tokens. It pads short table rows, so a few bytes can make many."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+
+    def append(self, token: Token) -> None:
+        if len(self) >= self._most:
+            raise _TooManyTokens
+        super().append(token)
 
 
 class _Parser(MarkdownIt):
@@ -46,7 +64,11 @@ for _name, _rule in {
 
 
 def markdown(text: str) -> Markup:
-    tokens = _parser.parse(text)
-    if any(token.level >= _DEEPEST - 1 for token in tokens):  # The parser has dropped the rest.
-        return Markup('<div class="plain">{}</div>').format(text)
-    return Markup(_parser.renderer.render(tokens, _parser.options, {}))
+    """Text that nests too deeply, or would grow out of proportion, is shown as it was written."""
+    state = StateCore(text, _parser, {})
+    state.tokens = tokens = _BoundedTokens(200 + 2 * len(text))
+    with suppress(_TooManyTokens):
+        _parser.core.process(state)
+        if all(token.level < _DEEPEST - 1 for token in tokens):  # Or the parser dropped the rest.
+            return Markup(_parser.renderer.render(tokens, _parser.options, {}))
+    return Markup('<div class="plain">{}</div>').format(text)

@@ -32,7 +32,7 @@ from flask_solidloop.llm.provider_errors import (
     words_of,
 )
 from flask_solidloop.llm.responses_switch import ASKS_FOR_RESPONSES, switch_quirk, switched
-from flask_solidloop.llm.text_forwarder import Listener, TextForwarder
+from flask_solidloop.llm.text_forwarder import Listener, TextForwarder, check_size
 from flask_solidloop.llm.translation import Translation
 from flask_solidloop.llm.truncation import check_prompt_was_read
 from flask_solidloop.redaction import Redactor, WireRecord, credentials_in
@@ -103,6 +103,7 @@ class Exchange:
             self._raise_if_aborted()
             try:
                 reply, streamed = self._decode(forwarder)
+                check_size(reply)
                 self._prompt.receive(reply)
             except _WRONG_SHAPE as error:
                 if error is forwarder.listener_error:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 from flask_solidloop.content import storable
+from flask_solidloop.llm.chat import Reply
 from flask_solidloop.llm.incoming import MAX_REPLY_BYTES, ReplyTooLarge
 from flask_solidloop.llm.think_tags import ThinkSplitter
 
@@ -30,7 +31,7 @@ class TextForwarder:
             return
         self.first_at = self.first_at or time.perf_counter()
         self.pieces += 1
-        self._size += len(text)
+        self._size += _utf8_size(text)
         if self._size > MAX_REPLY_BYTES:
             raise ReplyTooLarge(MAX_REPLY_BYTES)
         if kind == "arguments" or self._listener is None:
@@ -47,3 +48,15 @@ class TextForwarder:
         except Exception as error:
             self.listener_error = error
             raise
+
+
+def check_size(reply: Reply) -> None:
+    """Apply the limit to the whole reply, since a stream may bring parts that had no deltas."""
+    texts = [reply.content, reply.reasoning, reply.refusal or ""]
+    texts += (call.name + call.arguments for call in reply.tool_calls)
+    if sum(map(_utf8_size, texts)) > MAX_REPLY_BYTES:
+        raise ReplyTooLarge(MAX_REPLY_BYTES)
+
+
+def _utf8_size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))

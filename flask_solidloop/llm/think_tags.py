@@ -14,16 +14,23 @@ GAP = "think_gap"
 _OPEN, _CLOSE = "<think>", "</think>"
 _TAGGED = re.compile(r"\s*<think>(.*?)(?:</think>|\Z)(\s*)", re.S)
 # Some chat templates write the opening tag into the prompt, so the reply has only the closing one.
-_HALF_TAGGED = re.compile(r"((?:(?!<think>|```).)*?\n)</think>(\n\s*)", re.S)
+_LONE_CLOSE = re.compile(r"\n</think>(\n\s*)")
 
 
 def move_to_reasoning(reply: Reply) -> None:
     text = reply.content
-    if match := _TAGGED.match(text) or (_CLOSE in text and _HALF_TAGGED.match(text)):
-        if not reply.reasoning:
-            reply.native = {**(reply.native or {}), GAP: match[2]}
-        reply.reasoning += match[1]
-        reply.content = text[match.end() :]
+    if match := _TAGGED.match(text):
+        thought, gap = match.groups()
+    elif match := _LONE_CLOSE.search(text):
+        thought, gap = text[: match.start() + 1], match[1]
+        if _OPEN in thought or "```" in thought:
+            return
+    else:
+        return
+    if not reply.reasoning:
+        reply.native = {**(reply.native or {}), GAP: gap}
+    reply.reasoning += thought
+    reply.content = text[match.end() :]
 
 
 class ThinkSplitter:
@@ -32,6 +39,8 @@ class ThinkSplitter:
     def __init__(self) -> None:
         self._state: Literal["start", "thinking", "gap", "answer"] = "start"
         self._pending = ""
+        self._blanks: list[str] = []
+        """The white space at the start, which is dropped if a tag follows."""
 
     def feed(self, text: str) -> Iterator[Piece]:
         text, self._pending = self._pending + text, ""
@@ -40,10 +49,11 @@ class ThinkSplitter:
             if start.startswith(_OPEN):
                 self._state, text = "thinking", start.removeprefix(_OPEN)
             elif _OPEN.startswith(start):
-                self._pending = text
+                self._blanks.append(text.removesuffix(start))
+                self._pending = start
                 return
             else:
-                self._state = "answer"
+                self._state, text = "answer", "".join([*self._blanks, text])
         if self._state == "thinking":
             thought, closed, text = text.partition(_CLOSE)
             if closed:

@@ -74,7 +74,7 @@ def _json_call(text: str, start: int) -> tuple[str, str, int]:
     """`{"name": ..., "arguments": {...}}`, as Hermes and Qwen write it."""
     try:
         # Parsed before the closing tag is sought, since a string may hold one.
-        call, end = _DECODER.raw_decode(text, start)
+        call, end = _decode_at(text, start)
     except (ValueError, RecursionError):
         body, end = _until_close(text, start)
         return name[1] if (name := _JSON_NAME.search(body)) else "", "", end
@@ -84,6 +84,21 @@ def _json_call(text: str, start: int) -> tuple[str, str, int]:
         return str(call.get("name") or ""), "", after
     end = end if rest.strip(" \t\r\n}") else after
     return str(call.get("name") or ""), tidy_arguments(arguments, cut_off=False), end
+
+
+def _decode_at(text: str, start: int) -> tuple[Any, int]:
+    """Decode from a slice that doubles as needed, since an error costs by the text before it."""
+    length = 1024
+    while True:
+        part = text[start : start + length]
+        try:
+            value, end = _DECODER.raw_decode(part)
+            return value, start + end
+        except json.JSONDecodeError as error:
+            may_be_cut = error.msg.startswith("Unterminated") or error.pos > length - 16
+            if len(part) < length or not may_be_cut:
+                raise
+        length *= 2
 
 
 def _tagged_call(text: str, start: int, schemas: dict[str, Any]) -> tuple[str, str, int]:

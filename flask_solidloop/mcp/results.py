@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import base64
+from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import quote, unquote
 
 from flask_solidloop import exact_json
 from flask_solidloop.content import (
+    MAX_FILES_BYTES,
     Attachment,
     Content,
     Document,
@@ -42,8 +44,23 @@ def content_blocks(value: Any) -> list[Json]:
     if is_collection(value) and not hasattr(value, "_asdict"):
         value = list(value)
     if isinstance(value, list | tuple) and any(isinstance(item, Attachment) for item in value):
-        return [_block(item) for item in value]
+        return [_block(item) for item in _within_file_limit(value)]
     return [_block(value)]
+
+
+def _within_file_limit(items: Iterable[Any]) -> Iterator[Any]:
+    """The items, with a note for each file that does not fit. The tool has had its effect."""
+    room = MAX_FILES_BYTES
+    for item in items:
+        size = len(item.data) if isinstance(item, Attachment) else 0
+        if size <= room:
+            room -= size
+            yield item
+        else:
+            yield (
+                f"[A file ({item.media_type}) was left out: the files of one result take up to "
+                f"{MAX_FILES_BYTES >> 20} MiB together. Ask for fewer at a time.]"
+            )
 
 
 def as_text(value: Any) -> str:

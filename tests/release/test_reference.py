@@ -15,7 +15,10 @@ from tests.release import api
 LIMITS = {
     "A message's text": "engine.api.inputs:LONGEST_MESSAGE",
     "An image or a document": "content:MAX_ATTACHMENT_BYTES",
-    "State, as JSON": "engine.api.inputs:LARGEST_JSON",
+    "A message's files, together": "content:MAX_FILES_BYTES",
+    "The files of a tool's result": "content:MAX_FILES_BYTES",
+    "The files in one request": "content:MAX_FILES_BYTES",
+    "State, as JSON": "limits:LARGEST_JSON",
     "A key": "engine.api.inputs:LONGEST_KEY",
     "A title": "engine.api.inputs:LONGEST_TITLE",
     "A time to start or send at": "limits:FURTHEST",

@@ -13,7 +13,7 @@ from flask_solidloop.admin.rendering import db, download, found, gone, render
 from flask_solidloop.admin.selects import WHOLE
 from flask_solidloop.content import attachments_of
 from flask_solidloop.llm.arguments import as_text
-from flask_solidloop.store.models import Event, McpInboundSession, Message, ToolCall
+from flask_solidloop.store.models import Event, McpInboundSession, Message, ToolCall, attachments
 
 MAX_EVENTS = 20
 
@@ -36,10 +36,13 @@ def message_part(message_id: int, part: str) -> Response:
 
 @pages.get(f"/messages/<{ID}:message_id>/attachments/<{ID}:index>")
 def attachment(message_id: int, index: int) -> Response:
-    attachments = attachments_of(found(Message, message_id).content)
-    if index >= len(attachments):
+    stored = sa.select(*selects.message["loop_id", "parts"]).filter_by(id=message_id)
+    loop_id, parts = db().execute(stored).first() or gone(Message, message_id)
+    wanted = [part for part in parts or () if not isinstance(part, str)][index : index + 1]
+    if not wanted:
         abort(404, "The message has no such attachment.")
-    data, media_type = attachments[index].data, attachments[index].media_type
+    (file,) = attachments_of(attachments.load(db().connection(), loop_id, wanted))
+    data, media_type = file.data, file.media_type
     if media_type in _PICTURES:
         return Response(data, mimetype=media_type)
     return download(data, f"message-{message_id}-{index}{guess_extension(media_type) or ''}")

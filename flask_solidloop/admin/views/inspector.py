@@ -13,7 +13,7 @@ from flask_solidloop.admin.selects import WHOLE
 from flask_solidloop.admin.views.details import latest_events
 from flask_solidloop.mcp.protocol import Json, member
 from flask_solidloop.mcp.server_errors import McpFault
-from flask_solidloop.store.models import McpSession
+from flask_solidloop.store.models import Loop, McpSession
 from flask_solidloop.store.verb_protocol import verbs
 
 
@@ -23,6 +23,7 @@ def server(session_id: int) -> str:
     return render(
         "server.html",
         this=session,
+        its_loop=found(Loop, session.loop_id),
         tools=[(tool, forms.fields_of(tool.input_schema)) for tool in session.tools],
         events=latest_events(loop_id=session.loop_id, mcp_session_id=session_id),
     )

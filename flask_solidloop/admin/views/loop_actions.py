@@ -69,5 +69,5 @@ def cancel(message_id: int) -> ResponseReturnValue:
 def fork(message_id: int) -> ResponseReturnValue:
     message = found(Message, message_id)
     with forms.checking():
-        copy = message.loop.fork(message)
+        copy = found(Loop, message.loop_id).fork(message)
     return done(url_for(".loop", loop_id=copy.id), leave=True)

@@ -8,15 +8,22 @@ from uuid import UUID
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from flask_solidloop import exact_json
-from flask_solidloop.content import Attachment, Content, storable, storable_json, text_of
-from flask_solidloop.limits import FURTHEST
+from flask_solidloop.content import (
+    MAX_FILES_BYTES,
+    Attachment,
+    Content,
+    attachments_of,
+    storable,
+    storable_json,
+    text_of,
+)
+from flask_solidloop.limits import FURTHEST, LARGEST_JSON
 from flask_solidloop.store import subjects
 from flask_solidloop.store.verb_protocol import When
 
 LONGEST_MESSAGE = 10_000_000
 LONGEST_KEY = 500
 LONGEST_TITLE = 500
-LARGEST_JSON = 10_000_000
 
 
 def content(given: Any) -> Content:
@@ -30,7 +37,12 @@ def content(given: Any) -> Content:
     text = text_of(parts)
     if len(text) > LONGEST_MESSAGE:
         raise ValueError(f"A message takes up to {LONGEST_MESSAGE:,} characters. Send less.")
-    if any(isinstance(part, Attachment) for part in parts):
+    if (size := sum(len(part.data) for part in attachments_of(parts))) > MAX_FILES_BYTES:
+        raise ValueError(
+            f"A message's files take up to {MAX_FILES_BYTES >> 20} MiB together, and these have "
+            f"{size / 2**20:,.1f}. Send fewer or smaller ones."
+        )
+    if size:
         return list(parts)
     if not text.strip():
         raise ValueError("The message is empty. Pass what the model is to answer.")
@@ -66,7 +78,7 @@ def json_object(given: Any, name: str) -> dict[str, Any]:
     """Dates, decimals and Pydantic models become what JSON has for them."""
     try:
         value = storable_json(to_jsonable_python(storable_json(given)))
-        size = len(json.dumps(value, allow_nan=False))
+        size = len(json.dumps(value, allow_nan=False, ensure_ascii=False))
     except (PydanticSerializationError, ValueError, RecursionError) as error:
         raise ValueError(f"{name} cannot be stored as JSON: {error}") from None
     if not isinstance(value, dict):

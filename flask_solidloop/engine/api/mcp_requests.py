@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import sqlalchemy as sa
+
 from flask_solidloop.agent import Delegation, subject_is_deleted
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.runtime.agent_settings import servers_of
@@ -37,7 +39,9 @@ class McpRequests:
         self._db = runtime.db.session()
         self._loop_id, self._server = session.loop_id, servers[session.name]
         self._all = sessions.read(self._db.connection(), session.loop_id)
-        self._row = next(row for row in self._all if row.id == session.id)
+        if (row := next((row for row in self._all if row.id == session.id), None)) is None:
+            raise InvalidTransition(f"Loop {self._loop_id} was deleted, or has lost this server.")
+        self._row = row
         self._ctx, self._by, self._on_change = LoopContext(agent), by, on_change
 
     def call_tool(self, name: str, arguments: Json) -> Json:
@@ -77,9 +81,17 @@ class McpRequests:
                 has_answered = dispatch_state(self._ctx).failure is None
         finally:
             (savepoint.commit if has_answered else savepoint.rollback)()
-            with Batch(self._db.connection()) as batch:
-                log.write(batch)
+            self._write_log(log)
             if client.state and client.state != self._row.state:
                 self._on_change()
                 sessions.save_state(self._db.connection(), self._row.id, client.state)
             expire_ours(self._db)
+
+    def _write_log(self, log: McpLog) -> None:
+        try:
+            with self._db.connection().begin_nested(), Batch(self._db.connection()) as batch:
+                log.write(batch)
+        except sa.exc.IntegrityError as error:
+            raise InvalidTransition(
+                f"Loop {self._loop_id} was deleted during the request."
+            ) from error

@@ -28,7 +28,7 @@ from flask_solidloop.store import subjects
 from flask_solidloop.store.models import Loop, McpSession, Message, ToolCall
 from flask_solidloop.store.models.base import id_of
 from flask_solidloop.store.models.state_column import State
-from flask_solidloop.store.queries import messages, sessions
+from flask_solidloop.store.queries import loops, messages, sessions
 from flask_solidloop.store.queries.queue import NO_ROW, Job, JobKind
 from flask_solidloop.store.queries.rows import CallRow, LoopRow
 from flask_solidloop.store.states import CallStatus, MessageStatus
@@ -75,7 +75,7 @@ class EngineVerbs:
         return self._db.session.get_one(Message, message_id)
 
     def cancel(self, message: Message) -> bool:
-        self._control(message.loop, partial(controls.withdraw, message_id=id_of(message)))
+        self._control(_loop_of(message), partial(controls.withdraw, message_id=id_of(message)))
         status = messages.status(self._db.session.connection(), id_of(message))
         return status in (MessageStatus.PENDING, MessageStatus.CANCELLED)
 
@@ -94,9 +94,11 @@ class EngineVerbs:
 
     def update_state(self, loop: Loop, values: Json) -> None:
         values = inputs.json_object(values, "update_state()")
+        if held_controls_for(loop) is not None:  # It is written later, but must be refused now.
+            state = State(loop.state | values)
+            loops.check_state_size(self._db.session.connection(), id_of(loop), state)
+            set_committed_value(loop, "state", state)
         self._control(loop, partial(controls.update_state, values=values))
-        if held_controls_for(loop) is not None:
-            set_committed_value(loop, "state", State(loop.state | values))
 
     def approve(self, call: ToolCall, by: object, arguments: Json | None) -> None:
         edit = filled = None if arguments is None else inputs.arguments(arguments)
@@ -134,7 +136,7 @@ class EngineVerbs:
         return waiting.stream(self._runtime, loop, include)
 
     def mcp(self, session: McpSession, by: object) -> McpRequests:
-        on_change = partial(self._control, session.loop, transitions.mark_sessions_changed)
+        on_change = partial(self._control, _loop_of(session), transitions.mark_sessions_changed)
         return McpRequests(self._runtime, session, inputs.person(by), on_change)
 
     def _control(self, loop: Loop, control: Callable[[Change, LoopRow], None]) -> None:
@@ -155,11 +157,11 @@ class EngineVerbs:
         def control(change: Change, loop: LoopRow) -> None:
             decision(change, cast(CallRow, change.row(JobKind.TOOL_CALL, loop, call_id)))
 
-        self._control(call.loop, control)
+        self._control(_loop_of(call), control)
 
     def _checked_edit(self, call: ToolCall, arguments: Json) -> Json:
         """The edit with the tool's defaults. Raises `ValueError` if the tool would refuse it."""
-        agent = self._runtime.agent_of(call.loop)
+        agent = self._runtime.agent_of(_loop_of(call))
         known = sessions.read(self._db.session.connection(), call.loop_id)
         try:
             found = find_tool(agent, known, call.name)
@@ -189,6 +191,12 @@ def _prepare_for_message(change: Change, loop: Loop) -> None:
         controls.require_awaited(change, row)
         if row.status.has_ended:
             tracing.begin_run(row)
+
+
+def _loop_of(row: Message | ToolCall | McpSession) -> Loop:
+    if loop := row.loop:
+        return loop
+    raise InvalidTransition(f"Loop {row.loop_id} was deleted, or its start was rolled back.")
 
 
 def _locked(change: Change, loop_id: int) -> LoopRow:

@@ -1,7 +1,7 @@
 """What every layer of the engine needs: the app's `Runtime`, its settings, caches and logs."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -24,7 +24,7 @@ from flask_solidloop.store import host_session
 from flask_solidloop.store.connection_watchdog import ConnectionWatchdog
 from flask_solidloop.store.migrations import check_schema
 from flask_solidloop.store.models import Loop
-from flask_solidloop.store.queries import roles
+from flask_solidloop.store.queries import loops, roles
 from flask_solidloop.store.queries.batch import Batch
 from flask_solidloop.store.queries.queue import Job
 from flask_solidloop.store.queries.rows import LoopRow
@@ -114,6 +114,16 @@ class Runtime:
             session = host_session.pin(self.db.session)
             host_session.on_begin(session, begin)
             yield session
+
+    def is_deleted(self, loop_id: int) -> bool:
+        """Asked on a connection of its own, since the caller's transaction may have failed."""
+        with (
+            suppress(sa.exc.SQLAlchemyError),
+            self.side_engine() as engine,
+            engine.connect() as own,
+        ):
+            return loops.status_of(own, loop_id) is None
+        return False
 
     def restore_role(self, connection: sa.Connection) -> None:
         """Ends a `SET LOCAL ROLE` of the host's code, since that role may not reach our tables."""

@@ -5,6 +5,7 @@ The locked row says whether each part of a cached history still holds.
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import zip_longest
 from threading import Lock
 
 import sqlalchemy as sa
@@ -61,12 +62,14 @@ class LoopHistory:
         if loop.checkpoint_id is not None and loop.checkpoint_id != self.checkpoint_id:
             self.checkpoint = history.read_checkpoint(connection, loop.checkpoint_id)
             self.checkpoint_id = loop.checkpoint_id
-            self.entries = [e for e in self.entries if e.position >= loop.history_from]
-            self._entry_bytes = sum(entry.size for entry in [self.checkpoint, *self.entries])
-        start = self.entries[-1].position + 1 if self.entries else loop.history_from
-        new = history.read(connection, loop.id, start)
-        self.entries = self.entries + new
-        self._entry_bytes += sum(entry.size for entry in new)
+            # The rest is read again, since files that had been left out may fit now.
+            self.entries, self._entry_bytes = [], self.checkpoint.size
+        earlier = self.entries
+        start = earlier[-1].position + 1 if earlier else loop.history_from
+        self.entries = history.extended(connection, loop.id, start, earlier)
+        for old, new in zip_longest(earlier, self.entries):
+            if new is not old:
+                self._entry_bytes += new.size - (old.size if old else 0)
 
         if loop.last_request_id is None:
             self.last_request = None

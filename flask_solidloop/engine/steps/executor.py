@@ -10,7 +10,7 @@ from uuid import uuid4
 from sqlalchemy.pool import QueuePool
 
 from flask_solidloop.engine.runtime import Runtime
-from flask_solidloop.engine.runtime.logs import about_loop
+from flask_solidloop.engine.runtime.logs import about_loop, quiet_once_deleted
 from flask_solidloop.engine.state import suspects
 from flask_solidloop.engine.state.change import Claim, Claimant
 from flask_solidloop.engine.state.commit import PATIENCE_SECONDS
@@ -119,7 +119,8 @@ class Executor:
         if suspects.is_suspect(step.row):
             self._suspect = step
         try:
-            with about_loop(step.loop.id), traced(step):
+            is_deleted = partial(self.runtime.is_deleted, step.loop.id)
+            with about_loop(step.loop.id), quiet_once_deleted(is_deleted), traced(step):
                 return step.run(claimant)
         finally:
             self.steps.discard(step)

@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from flask_solidloop.llm.arguments import as_text, parse_arguments
 from flask_solidloop.llm.dialect import JSON
 
+_STRUCTURE = re.compile(r'\\.?|["{}]', re.S)
+
 
 @dataclass(slots=True)
 class PartialCall:
+    """Reads each piece once, and parses the arguments only when their outermost brace closes."""
+
     id: str = ""
     name: str = ""
     pieces: list[str] = field(default_factory=list)
     extra: Any = None
+    _length: int = 0
+    _depth: int = 0
+    _is_in_string: bool = False
+    _ends_in_backslash: bool = False
+    _is_object: bool | None = None
+    """`None` until the outermost brace has closed."""
 
     @property
     def arguments(self) -> str:
@@ -22,11 +33,31 @@ class PartialCall:
 
     @property
     def is_whole(self) -> bool:
-        ends = bool(self.pieces) and self.pieces[-1].rstrip().endswith(("}", "null"))
-        return ends and (self.pieces == ["null"] or parse_arguments(self.arguments) is not None)
+        return bool(self._is_object) or self.pieces == ["null"]
+
+    def append(self, piece: str) -> None:
+        self.pieces.append(piece)
+        self._length += len(piece)
+        if self._is_object is not None:
+            self._is_object &= piece.isspace()
+        elif self._closes_object(piece):
+            self._is_object = parse_arguments(self.arguments) is not None
 
     def is_repeated_by(self, call_id: str, name: str, piece: str) -> bool:
-        return (self.id, self.name) == (call_id, name) and self.is_whole and piece == self.arguments
+        is_alike = (self.id, self.name, self._length) == (call_id, name, len(piece))
+        return is_alike and self.is_whole and piece == self.arguments
+
+    def _closes_object(self, piece: str) -> bool:
+        marks = _STRUCTURE.findall(piece, self._ends_in_backslash)
+        self._ends_in_backslash = marks[-1:] == ["\\"]
+        for mark in marks:
+            if mark == '"':
+                self._is_in_string = not self._is_in_string
+            elif mark in "{}" and not self._is_in_string:
+                self._depth += 1 if mark == "{" else -1
+                if self._depth <= 0:
+                    return True
+        return False
 
 
 class CallAssembler:
@@ -54,7 +85,7 @@ class CallAssembler:
         if call.id:
             self._by_id[call.id] = call
         if piece:
-            call.pieces.append(piece)
+            call.append(piece)
         return piece or name
 
 

@@ -59,9 +59,9 @@ def copy_history(
                 messages.append(batch, fork, row.position, Role.TOOL, NOT_RUN)
         connection.execute(calls.table.insert().values(copy))
 
-    digests = {p["digest"] for row in rows for p in row["parts"] or () if not isinstance(p, str)}
+    digests = attachments.digests_in(part for row in rows for part in row["parts"] or ())
     stored = attachments.table.c
     files = sa.select(sa.literal(fork), stored.digest, stored.data)
-    files = files.where(stored.loop_id == source, stored.digest.in_(digests))
+    files = files.where(attachments.among(source, digests))
     connection.execute(attachments.table.insert().from_select(list(stored), files))
     return copies

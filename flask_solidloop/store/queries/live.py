@@ -56,11 +56,11 @@ def announce(connection: sa.Connection, loop_ids: Collection[int]) -> None:
 
 def written(connection: sa.Connection, message_id: int) -> dict[str, str]:
     """The text so far, by kind."""
-    texts = {"content": "", "reasoning": ""}
+    pieces: dict[str, list[str]] = {"content": [], "reasoning": []}
     chunks = sa.select(table.c.kind, table.c.text).filter_by(message_id=message_id)
     for kind, text in connection.execute(chunks.order_by(table.c.start)):
-        texts[kind.removeprefix(HELD)] += text
-    return texts
+        pieces[kind.removeprefix(HELD)].append(text)
+    return {kind: "".join(texts) for kind, texts in pieces.items()}
 
 
 def sweep(connection: sa.Connection) -> None:

@@ -8,6 +8,7 @@ import psycopg
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
+from flask_solidloop.limits import LARGEST_JSON
 from flask_solidloop.store.models import Loop
 from flask_solidloop.store.models.base import JSONB, NOW, table_of
 from flask_solidloop.store.queries.batch import Batch
@@ -151,8 +152,24 @@ def find_by_key(connection: sa.Connection, **values: str | None) -> int:
 
 
 def merge_state(connection: sa.Connection, loop_id: int, values: dict[str, Any]) -> None:
-    merged = table.c.state.op("||")(sa.literal(values, JSONB))
-    connection.execute(table.update().where(table.c.id == loop_id).values(state=merged))
+    """Add these keys to the loop's state, or raise `ValueError` as `check_state_size` does."""
+    check_state_size(connection, loop_id, values)
+    connection.execute(table.update().filter_by(id=loop_id).values(state=_state_with(values)))
+
+
+def check_state_size(connection: sa.Connection, loop_id: int, values: dict[str, Any]) -> None:
+    """Refuse keys that would grow the state past the limit. One that is past it may shrink."""
+    old, new = (sa.func.length(sa.cast(s, sa.Text)) for s in (table.c.state, _state_with(values)))
+    too_large = sa.select(new).where(table.c.id == loop_id, new > LARGEST_JSON, new > old)
+    if size := connection.scalar(too_large):
+        raise ValueError(
+            f"A loop's state takes up to {LARGEST_JSON:,} characters of JSON, and this would make "
+            f"it {size:,}. Set keys that you no longer need to None, or use a table of your own."
+        )
+
+
+def _state_with(values: dict[str, Any]) -> sa.ColumnElement[Any]:
+    return table.c.state.op("||")(sa.literal(values, JSONB))
 
 
 def system_prompt(connection: sa.Connection, loop_id: int) -> str | None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from flask_solidloop.content import Part, attachments_of, inlined, text_of
+from flask_solidloop.content import Document, Image, Part, attachments_of, inlined, text_of
 from flask_solidloop.engine.steps.turn.prompt_history import (
     PromptHistory,
     shortened,
@@ -60,14 +60,14 @@ def transcript_of(history: PromptHistory, head: list[Entry]) -> ChatMessage:
         if history.checkpoint
         else []
     )
-    files: list[Part] = []
+    files: dict[Image | Document, int] = {}
     lines += [line for entry in head for line in _transcribe(entry.message, files)]
     transcript, room = "\n\n".join(lines), math.inf
     if history.window:
         transcript = shortened(transcript, int(HEAD_SHARE * history.window))
         room = AT_SHARE * history.window - tokens_in(transcript)
     parts: list[Part] = [f"<transcript>\n{transcript}\n</transcript>"]
-    for number, file in enumerate(attachments_of(files), 1):
+    for file, number in files.items():
         if tokens_of_file(file) <= room:
             room -= tokens_of_file(file)
             parts += [f"File {number}:", file]
@@ -95,14 +95,13 @@ def _how_many_fit(groups: list[list[Entry]], tokens: float) -> int:
     return max(len(groups), 1)
 
 
-def _transcribe(message: ChatMessage, files: list[Part]) -> Iterator[str]:
+def _transcribe(message: ChatMessage, files: dict[Image | Document, int]) -> Iterator[str]:
     """Adds the message's images and documents to `files`, and refers to them by number."""
     content = inlined(message.content)
     text = text_of(content)
     for part in attachments_of(content):
-        if part not in files:
-            files.append(part)
-        text += f"\n(attached: file {files.index(part) + 1}, {part.media_type})"
+        number = files.setdefault(part, len(files) + 1)
+        text += f"\n(attached: file {number}, {part.media_type})"
     if call := message.answers:
         yield f"[{'Error from' if message.is_error else 'Result of'} {call.name}]\n{text}"
     elif text:

@@ -1,0 +1,195 @@
+"""What each large or awkward input costs, against a tenth of it, under caps on memory and time.
+
+python -m tests.benchmarks.large_inputs [NAME]...
+"""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import httpx
+
+from flask_solidloop import Image, Provider
+from flask_solidloop.llm.chat import ChatMessage, ModelRequest, Reply
+from flask_solidloop.llm.exchange import Exchange
+from flask_solidloop.llm.xml_calls import extract_xml_calls
+from flask_solidloop.store.migrations import upgrade
+from flask_solidloop.testing import LocalPostgres, call, run_jobs, script
+from flask_solidloop.testing.postgres import temporary_database
+from tests.harness.site import Site
+
+MEMORY_CAP = 2 * 2**30
+CPU_CAP = 30
+SPARSE_TABLE = "a|" * 255 + "\n" + "-|" * 255 + "\n" + "b\n" * 256 + "\n"
+
+
+def images(count, size):
+    return [Image(b"\x89PNG\r\n" + os.urandom(size - 6), "image/png") for _ in range(count)]
+
+
+def answering(site):
+    """An agent whose model drops each request unread, so that only our own cost is measured."""
+    reply = {"choices": [{"message": {"content": "Seen."}, "finish_reason": "stop"}]}
+    transport = httpx.MockTransport(lambda request: httpx.Response(200, json=reply))
+    return site.agent(provider=Provider("m", base_url="http://model.test/v1", transport=transport))
+
+
+def admin_page(text):
+    def prepare(site, size):
+        site.solidloop.admin_auth(lambda request: "me")
+        script(agent := site.agent(), text(size))
+        path, client = f"/solidloop/loops/{site.run(agent).id}", site.app.test_client()
+        client.get("/solidloop/loops")
+        return lambda: client.get(path).status
+
+    return prepare
+
+
+def reply_of(deltas):
+    def prepare(site, size):
+        events = [{"choices": [{"delta": delta}]} for delta in deltas(size)]
+        body = "".join(f"data: {json.dumps(event)}\n\n" for event in events) + "data: [DONE]\n\n"
+        packets = [body[at : at + 4096].encode() for at in range(0, len(body), 4096)]
+        transport = httpx.MockTransport(lambda request: httpx.Response(200, content=iter(packets)))
+        provider = Provider("m", base_url="http://model.test/v1", transport=transport)
+        exchange = Exchange(provider, ModelRequest(messages=[ChatMessage("user", "Hi")]))
+        return lambda: (exchange.open(), exchange.read(lambda kind, text: None))
+
+    return prepare
+
+
+def arguments(size, call_id=lambda number: "c", name="f"):
+    for number, piece in enumerate(['{"a": "', *["{text}"] * size, '"}']):
+        function = {"name": name if number else "f", "arguments": piece}
+        yield {"tool_calls": [{"index": 0, "id": call_id(number), "function": function}]}
+
+
+def calls_in_text(piece):
+    return lambda site, size: lambda: extract_xml_calls(Reply(piece * size))
+
+
+def message_of(file_size):
+    def prepare(site, size):
+        agent, files = answering(site), images(size, file_size)
+
+        def send():
+            with suppress(ValueError):
+                assert site.run(agent, files).output == "Seen."
+
+        return send
+
+    return prepare
+
+
+def turn_after(file_size):
+    def prepare(site, size):
+        loop = site.run(answering(site))
+        for _ in range(size):
+            site.commit(loop.send(images(1, file_size)))
+
+        def turn():
+            run_jobs()
+            assert site.fresh(loop).status == "completed", loop.error
+
+        return turn
+
+    return prepare
+
+
+def result_of(file_size):
+    def prepare(site, size):
+        files = images(size, file_size)
+        site.tools.tool(lambda: files, name="scan")
+        script(agent := site.agent(), call("scan"), "Seen.")
+        return lambda: site.run(agent)
+
+    return prepare
+
+
+def fork(site, size):
+    loop = site.run(answering(site), images(size, 200))
+    return lambda: site.commit(loop.fork(loop.messages[-1]))
+
+
+def state(site, size):
+    loop = site.run(answering(site))
+
+    def update():
+        for key in "abcd":
+            with suppress(ValueError):
+                site.commit(loop.update_state(**{key: "x" * size}))
+
+    return update
+
+
+INPUTS = {
+    "sparse_tables": (admin_page(lambda n: (SPARSE_TABLE * 11)[:n]), 17_000),
+    "open_brackets": (admin_page(lambda n: "![" * n), 10_000),
+    "lazy_quotes": (admin_page(lambda n: ">" * 15 + "a\n" + "b\n" * n), 10_000),
+    "nested_json": (
+        admin_page(lambda n: '{"a":' + "[" * 190 + "1," * n + "1" + "]" * 190 + "}"),
+        9000,
+    ),
+    "repeated_ids": (reply_of(arguments), 40_000),
+    "fresh_ids": (reply_of(lambda n: arguments(n, str, "")), 40_000),
+    "leading_blanks": (reply_of(lambda n: [{"content": "\n" * 20}] * n), 40_000),
+    "one_event": (reply_of(lambda n: [{"content": "x" * n}]), 15_000_000),
+    "late_think_tag": (
+        reply_of(lambda n: [{"content": "x" * 1000}] * n + [{"content": "</think>"}]),
+        15_000,
+    ),
+    "garbled_calls": (calls_in_text("<tool_call>{oops</tool_call>"), 40_000),
+    "unclosed_calls": (calls_in_text('<tool_call>{"name": "f"} and '), 40_000),
+    "largest_images": (message_of(32 * 2**20), 10),
+    "small_images": (message_of(200), 5000),
+    "screenshots": (turn_after(500_000), 80),
+    "largest_history": (turn_after(32 * 2**20), 10),
+    "largest_result": (result_of(32 * 2**20), 10),
+    "many_results": (result_of(20_000), 1000),
+    "fork": (fork, 5000),
+    "state": (state, 9_000_000),
+}
+
+
+def measure(url: str, name: str, size: int) -> None:
+    """Print the CPU seconds of one input, and the process's peak megabytes."""
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    resource.setrlimit(resource.RLIMIT_CPU, (CPU_CAP, CPU_CAP))
+    with Site(url) as site:
+        upgrade(site.runtime.engine)
+        site.run(site.agent("WarmUp", provider=answering(site).provider))
+        work = INPUTS[name][0](site, size)
+        began = time.process_time()
+        work()
+        print(time.process_time() - began, resource.getrusage(0).ru_maxrss / 1024)
+
+
+def in_a_process(server_url: str, name: str, size: int) -> list[float]:
+    """Empty if the process failed, as it does at either cap."""
+    with temporary_database(server_url) as url:
+        code = f"from {__spec__.name} import measure; measure({url!r}, {name!r}, {size})"
+        child = subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE)
+        return [] if child.returncode else list(map(float, child.stdout.split()))
+
+
+def main() -> int:
+    failures = 0
+    with LocalPostgres() as postgres:
+        for name in sys.argv[1:] or INPUTS:
+            size = INPUTS[name][1]
+            tenth, whole = (in_a_process(postgres.url, name, n) for n in (size // 10, size))
+            if tenth and whole:
+                cost = f"{whole[0]:.2f} s, {whole[0] / tenth[0]:.1f} times a tenth"
+                print(f"{name} ({size:,}): {cost}; peak {whole[1]:.0f} MB", flush=True)
+            else:
+                failures += 1
+                print(f"{name} ({size:,}): FAILED", flush=True)
+    return failures
+
+
+if __name__ == "__main__":
+    sys.exit(main())
