@@ -83,7 +83,7 @@ class _Consumer(PostgresConsumer):  # type: ignore[misc]
     def claim(self, limit: int) -> None:
         broker = self.broker
         with broker.claiming:
-            # Before counting, so that no ack misses it.
+            # Register as waiting first, so that a job that ends just now wakes us.
             broker.waiting[self.queue_name] = self.wakeup
             if (free := broker.free_threads) > 0 and next(iter(broker.waiting)) == self.queue_name:
                 del broker.waiting[self.queue_name]

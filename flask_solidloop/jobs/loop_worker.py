@@ -42,7 +42,7 @@ class LoopWorker:
     def stop(self) -> None:
         """Hands back what is still running."""
         self._executor.is_stopping = True
-        _join(list(self._executor.hand_back().values()))
+        _join(self._executor.hand_back())
         self._side_threads.stop()
         _join([*self._side_threads.threads, self._dispatcher])
 

@@ -57,13 +57,11 @@ class Worker:
 
         handing_back: list[Thread] = []
 
-        def all_is_back() -> bool:
-            committers = self._executor.hand_back()
-            self._stuck += committers
-            handing_back.extend(committers.values())
+        def hand_back_and_check_done() -> bool:
+            handing_back.extend(self._executor.hand_back())
             return self._is_idle() and not any(thread.is_alive() for thread in handing_back)
 
-        _wait_for(all_is_back, HAND_BACK_SECONDS)
+        _wait_for(hand_back_and_check_done, HAND_BACK_SECONDS)
         if handing_back:
             logger.info("Steps handed back to other workers: %s.", len(handing_back))
         self._side_threads.stop()
@@ -79,7 +77,7 @@ class Worker:
     def has_too_many_hung_threads(self) -> bool:
         """Whether as many threads as it was given are still hanging, a lease past their timeout."""
         long_ago = time.monotonic() - self._runtime.settings.lease_seconds
-        steps = [step for step in list(self._executor.steps) if not step.is_blocked]
+        steps = [step for step in list(self._executor.steps) if not step.has_waited_for_lock]
         return sum(step.preempted and step.deadline < long_ago for step in steps) >= self._threads
 
     def _close_broker(self) -> None:
@@ -101,7 +99,9 @@ class Worker:
         )
 
     def _is_idle(self) -> bool:
-        return not self._broker.claiming.locked() and len(self._broker.taken) <= self._still_stuck()
+        """Whether every job is done, but for those whose steps another thread has ended."""
+        given_up = sum(step.preempted for step in list(self._executor.steps))
+        return not self._broker.claiming.locked() and len(self._broker.taken) <= given_up
 
     def _replace_thread(self, stuck: Thread) -> None:
         """Python cannot kill a thread. So one that is stuck in a step gets a replacement."""

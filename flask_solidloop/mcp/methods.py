@@ -98,7 +98,7 @@ def unsupported_version(version: str) -> McpError:
     return McpError(text, Code.UNSUPPORTED_VERSION, data)
 
 
-def open_tool(toolset: Catalog, name: str, ctx: CallContext) -> Tool | None:
+def visible_tool(toolset: Catalog, name: str, ctx: CallContext) -> Tool | None:
     tool = toolset.find_tool(name, ctx)
     return tool if tool is not None and _is_open(tool, toolset, ctx) else None
 
@@ -139,7 +139,7 @@ def _list_tools(toolset: Catalog, params: Json, ctx: CallContext) -> Json:
 
 def _call_tool(toolset: Catalog, params: Json, ctx: CallContext) -> Json:
     name = _text(params, "name")
-    tool = open_tool(toolset, name, ctx)
+    tool = visible_tool(toolset, name, ctx)
     if tool is None:
         raise _unknown("tool", name, _list_tools(toolset, params, ctx)["tools"])
     try:

@@ -6,13 +6,15 @@ the watchdog also asks the server, on a new connection, whether it is working on
 
 import logging
 import os
+import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from threading import Lock
+from traceback import walk_stack
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -28,6 +30,8 @@ OWN_SECONDS = 5
 """How long a connection that runs only our own short statements may wait for an answer."""
 POOLED_SECONDS = 15
 """The same for one of the host's pool, which may be sending a large value."""
+IDLE_SECONDS = 4
+"""How long the server must have had nothing to do for a connection that waits for it."""
 DEFAULT_PARAMETERS = {
     "connect_timeout": 10,
     "keepalives_idle": 10,
@@ -45,7 +49,7 @@ _ON_CONNECT = """
     FROM pg_stat_get_activity(pg_backend_pid()) WHERE pid = {pid} AND backend_start IS NOT NULL"""
 _THIS_BACKEND = "FROM pg_stat_activity WHERE pid = :pid AND backend_start = :started_at"
 _IS_IDLE = sa.text(f"""
-    SELECT coalesce(state LIKE 'idle%' AND state_change < now() - interval '4 s', false)
+    SELECT coalesce(state LIKE 'idle%' AND now() - state_change > :idle, false)
     {_THIS_BACKEND}""")
 _TERMINATE = sa.text(f"SELECT pg_terminate_backend(pid) {_THIS_BACKEND}")
 
@@ -67,7 +71,6 @@ class ConnectionWatchdog:
         self._host_engine, self._new_engine = host_engine, new_engine
         self._watched: WeakKeyDictionary[psycopg.Connection[Any], _Watched] = WeakKeyDictionary()
         self._lock = Lock()
-        self._silence_found_at = float("-inf")
         self.watch(host_engine, is_own=False)
         sa.event.listen(host_engine, "checkout", self._on_checkout)
 
@@ -89,16 +92,18 @@ class ConnectionWatchdog:
             return
         if silent:
             logger.warning("Database connections have fallen silent, and are opened again.")
-            self._silence_found_at = time.monotonic()
-            # The idle ones went the same way. A LISTEN would never show it.
+            # Assume that idle connections are broken too. A LISTEN would never show it.
             self._host_engine.dispose()
-            for driver in {*silent, *(driver for driver, state in watched if state.is_own)}:
+            own = [driver for driver, state in watched if state.is_own]
+            is_certain = any(state.backend for driver, state in overdue if driver in silent)
+            for driver in {*silent, *own} if is_certain else silent:
                 shut_down_socket(driver)
 
     def _is_silent(self, connection: sa.Connection, state: _Watched) -> bool:
         if state.backend is None:  # Nobody can say whether a long query of the host's is running.
-            return state.is_own or time.monotonic() - self._silence_found_at < 4 * POOLED_SECONDS
-        is_idle = connection.scalar(_IS_IDLE, state.backend)
+            return state.is_own
+        idle = timedelta(seconds=IDLE_SECONDS)
+        is_idle = connection.scalar(_IS_IDLE, {**state.backend, "idle": idle})
         if is_idle:
             connection.execute(_TERMINATE, state.backend)  # It may hold locks.
         return is_idle is not False
@@ -123,7 +128,15 @@ def _is_overdue(driver: psycopg.Connection[Any], state: _Watched) -> bool:
     now = time.monotonic()
     is_waiting = driver.pgconn.transaction_status == TransactionStatus.ACTIVE
     state.waiting_since = (state.waiting_since or now) if is_waiting else None
-    return now - (state.waiting_since or now) > (OWN_SECONDS if state.is_own else POOLED_SECONDS)
+    waited = now - (state.waiting_since or now)
+    return waited > (OWN_SECONDS if state.is_own else POOLED_SECONDS) and _has_waiter(driver)
+
+
+def _has_waiter(driver: psycopg.Connection[Any]) -> bool:
+    """Whether a thread is blocked on it. A result that the host reads slowly is active too."""
+    frames = (frame for top in sys._current_frames().values() for frame, _ in walk_stack(top))
+    code = psycopg.Connection.wait.__code__
+    return any(frame.f_code is code and frame.f_locals["self"] is driver for frame in frames)
 
 
 def _add_default_parameters(

@@ -175,7 +175,7 @@ class McpHandler:
         if message["method"] != "tools/call" or not isinstance(name, str):
             return None
         try:
-            return methods.open_tool(self._toolset, name, ctx)
+            return methods.visible_tool(self._toolset, name, ctx)
         except _OUTAGES:
             raise
         except Exception as error:

@@ -1,6 +1,7 @@
 import pytest
 
 from flask_solidloop import Loop
+from flask_solidloop.store.queries import leases
 from flask_solidloop.testing import call, run_jobs, script, skip_time
 from tests.harness.site import die, said
 
@@ -141,3 +142,19 @@ def test_on_mcp_session_runs_before_the_system_prompt_is_read(site):
     loop = site.run(agent)
     assert model.requests[0]["messages"][0]["content"] == "The customer is gold."
     assert (loop.state, loop.tool_calls) == ({"tier": "gold"}, [])
+
+
+def test_an_error_while_claiming_a_hook_leaves_the_loop_as_it_ended(site, monkeypatch):
+    def fail_once(*_):
+        monkeypatch.undo()
+        raise ValueError
+
+    agent = site.agent(on_finished=lambda self: site.note("finished"))
+    script(agent, "Hi.")
+    loop = site.start(agent)
+    site.finish(site.claim())
+    monkeypatch.setattr(leases, "new_token", fail_once)
+    run_jobs()
+    skip_time(60)
+    run_jobs()
+    assert (loop.status, site.notes()) == ("completed", ["finished"])

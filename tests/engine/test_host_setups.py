@@ -61,7 +61,7 @@ def test_a_lock_that_outlasts_statement_timeout_costs_no_result(make_site):
     def hold(loop_id):
         site.db.session.get(Loop, loop_id).update_state(seen=True)
         locked.set()
-        until(lambda: any(step.is_blocked for step in list(site.executor.steps)))
+        until(lambda: any(step.has_waited_for_lock for step in list(site.executor.steps)))
 
     @site.tools.tool
     def pay(ctx: CallContext):

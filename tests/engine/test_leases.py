@@ -1,6 +1,8 @@
 """The keeper of a real worker: renewals, their ceiling, and timeouts."""
 
 import sys
+from contextlib import suppress
+from datetime import timedelta
 
 import pytest
 import sqlalchemy as sa
@@ -8,6 +10,7 @@ import sqlalchemy as sa
 from flask_solidloop import CallContext
 from flask_solidloop.engine.maintenance.heartbeat import Heartbeat
 from flask_solidloop.engine.steps.turn.step import TurnStep
+from flask_solidloop.store.queries import leases
 from flask_solidloop.testing import call, script
 from tests.harness.model import Gate
 from tests.harness.waiting import until
@@ -139,3 +142,50 @@ def test_a_side_thread_that_dies_is_started_again(site, monkeypatch, caplog):
     site.worker()
     until(lambda: site.sql("SELECT id FROM solid_loop.workers"))
     assert caplog.messages == ["The heartbeat has failed, and is started again"]
+
+
+def test_a_lock_on_our_tables_costs_a_live_worker_no_step(make_site, model):
+    site, gate = make_site(lease_seconds=LEASE, reap_interval=0.1), Gate()
+    model.says([gate, "Hi."], "Asked twice.")
+    site.worker()
+    loop = site.start(site.agent(provider=model.provider()))
+    gate.reached()
+    with site.runtime.engine.begin() as migration:
+        migration.exec_driver_sql("LOCK solid_loop.loops")
+        [(locked_at,)] = site.sql("SELECT clock_timestamp()")
+        renewed = "SELECT 1 FROM solid_loop.workers WHERE seen_at > :then"
+        until(lambda: site.sql(renewed, then=locked_at + timedelta(seconds=1.2 * LEASE)))
+    gate.open()
+    assert loop.wait(30).output == "Hi."
+
+
+def test_a_timed_out_tool_that_keeps_trying_cannot_write(site):
+    go, tried = Gate(), Gate()
+
+    @site.tools.tool(timeout=0.1)
+    def stubborn():
+        go.wait()
+        for _ in range(3):
+            with suppress(Exception):
+                site.db.session.execute(site.db.text("INSERT INTO note (text) VALUES ('late')"))
+                site.db.session.commit()
+        tried.open()
+        tried.wait()
+
+    script(agent := site.agent(), call("stubborn"), "Sorry.")
+    site.worker()
+    assert site.start(agent).wait(30).output == "Sorry."
+    go.open()
+    tried.reached()
+    assert site.notes() == []
+
+
+def test_a_worker_takes_no_work_while_it_cannot_renew_its_leases(site, monkeypatch):
+    script(agent := site.agent(), "Hi.")
+    worker = site.worker()
+    monkeypatch.setattr(leases, "unlocked_workers", None)
+    monkeypatch.setattr(leases, "hold_lock", None)
+    until(lambda: not worker._executor.takes_work)
+    loop = site.start(agent)
+    monkeypatch.undo()
+    assert loop.wait(30).output == "Hi."

@@ -90,3 +90,27 @@ def test_a_deadlock_with_a_waiting_call_is_still_found(site):
     written.open()
     request.exception(30)  # PostgreSQL ends one of the two.
     assert site.db.session.get(Loop, loop_id).wait(60).output == "Done."
+
+
+@pytest.mark.parametrize("timeout", ["lock_timeout", "statement_timeout"])
+def test_a_finished_call_outlasts_the_hosts_timeouts_and_a_shutdown(make_site, timeout):
+    options = {"connect_args": {"options": f"-c {timeout}=500"}}
+    site = make_site(SQLALCHEMY_ENGINE_OPTIONS=options, shutdown_seconds=60)
+    written, locked = Gate(), Gate()
+    site.tools.tool(lambda: [site.note("once"), written.wait()], name="pay")
+    script(agent := site.agent(), call("pay"))
+    worker, loop = site.worker(), site.start(agent)
+    loop_id = loop.id
+    written.reached()
+    site.meanwhile(lambda: [site.db.session.get(Loop, loop_id).send("And?"), locked.wait()])
+    locked.reached()
+    written.open()
+    until(lambda: worker._stuck)
+    stopping = site.meanwhile(worker.stop)
+    waited = """SELECT 1 FROM pg_stat_activity WHERE datname = current_database()
+                AND wait_event_type = 'Lock' AND query_start < now() - interval '3 s'"""
+    until(lambda: site.sql(waited))
+    assert not stopping.done()
+    locked.open()
+    stopping.result(30)
+    assert (site.fresh(loop).tool_calls[0].status, site.notes()) == ("completed", ["once"])

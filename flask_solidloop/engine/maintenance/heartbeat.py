@@ -4,6 +4,7 @@ import os
 import socket
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from threading import Event, Thread
 from uuid import UUID
 
@@ -12,11 +13,13 @@ import sqlalchemy as sa
 from flask_solidloop.engine.runtime.logs import logger
 from flask_solidloop.engine.steps.executor import Executor
 from flask_solidloop.store.queries import health, leases, queue
+from flask_solidloop.store.queries.leases import TablesLocked
 
 LONGEST_TICK = 0.5
 QUICK_TICK = 0.1
-"""While its own connection is lost, or another worker's is."""
+"""Seconds between two checks while this worker, or another, is disconnected."""
 RENEWALS_PER_LEASE = 5
+COMMIT_LEASES = 4
 DEATH_SECONDS = 1.5
 """How long a worker's advisory lock must stay free. A live one has connected again by then."""
 
@@ -62,6 +65,7 @@ class Heartbeat:
                     if self.is_healthy:
                         logger.warning("Leases cannot be renewed: %s", error.__cause__ or error)
                     self._failed_at = time.monotonic()
+                    self._executor.has_heartbeat = False
                     engine.dispose()
                     self._end_overdue_steps()
                     stopped.wait(QUICK_TICK)
@@ -74,7 +78,8 @@ class Heartbeat:
         while not stopped.is_set():
             self._end_overdue_steps()
             self._renew(connection)
-            self._cancel_lost_steps(connection)
+            with suppress(TablesLocked):
+                self._cancel_lost_steps(connection)
             self._notice_deaths(connection)
             tick = QUICK_TICK if self._unlocked_since else LONGEST_TICK
             stopped.wait(min(tick, self._lease / RENEWALS_PER_LEASE))
@@ -85,16 +90,18 @@ class Heartbeat:
             if time.monotonic() > step.deadline and step.preempt():
                 Thread(target=step.end_with, args=[step.after_timeout()], daemon=True).start()
                 self._on_stuck(step.thread)
-            elif step.is_blocked:
+            elif step.has_waited_for_lock:
                 self._on_stuck(step.thread)
 
     def _renew(self, connection: sa.Connection) -> None:
         now, steps = time.monotonic(), list(self._executor.steps)
         if now - self._renewed_at >= self._lease / RENEWALS_PER_LEASE:
-            # The lease beyond the deadline is for the commit. A step that hangs there loses it.
-            held = [s.claim.token for s in steps if s.is_blocked or now < s.deadline + self._lease]
+            # The time beyond the deadline is for the commit. A step that hangs there is given up.
+            cutoff = now - COMMIT_LEASES * self._lease
+            held = [s.claim.token for s in steps if s.has_waited_for_lock or s.deadline > cutoff]
             leases.renew(connection, self._worker, held, self._lease)
             self._renewed_at = now
+            self._executor.has_heartbeat = True
             self.has_registered.set()
 
     def _cancel_lost_steps(self, connection: sa.Connection) -> None:

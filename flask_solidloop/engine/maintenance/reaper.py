@@ -54,7 +54,7 @@ def _lock_and_repair(runtime: Runtime, orphan: Orphan, limits: tuple[float, floa
 
     with about_loop(orphan.loop_id), runtime.fresh_session():
         try:
-            commit_change(runtime, orphan.loop_id, edit, should_retry=never_retry, patience=0)
+            commit_change(runtime, orphan.loop_id, edit, should_retry=never_retry, lock_wait=0)
         except LoopLocked:
             return False
         except Exception as error:
@@ -81,7 +81,7 @@ def _repair(change: Change, loop: LoopRow, orphan: Orphan) -> None:
             change.schedule(waiting, change.now)
         case Problem.LEFTOVER_DRAFT, _:
             transitions.fail_draft(change, orphan.row_id, "No turn was writing it any more.")
-    # This advances each of them, which is all that the other kinds need.
+    # Advancing the loop and its ancestors repairs a stalled loop and a missed message.
     for each in change.lineage(loop):  # A dead step may have committed a message to any.
         transitions.refresh_message_due_at(change, each)
 
@@ -107,7 +107,7 @@ def _reclaim_call(change: Change, loop: LoopRow, call: CallRow) -> None:
         return
     call.error = f"A worker died in the call of {call.name} {call.reclaims} times."
     call.reclaims = 0
-    if call.settlement:  # The result may not reach the model past that middleware.
+    if call.settlement:  # The middleware keeps crashing, and must not be skipped.
         transitions.fail(change, loop, Reason.CRASHED, call.error)
     else:
         logger.error("%s The model is told so.", call.error)

@@ -15,10 +15,10 @@ from flask_solidloop.store.queries import live
 from flask_solidloop.store.queries.loops import LoopLocked
 from flask_solidloop.store.queries.rows import CallRow, LoopRow
 from flask_solidloop.store.states import Reason
-from flask_solidloop.store.transactions import is_transient, sleep_before_retry
+from flask_solidloop.store.transactions import disable_timeouts, is_transient, sleep_before_retry
 
 MAX_HOOK_ROUNDS = 50
-PATIENCE_SECONDS = 0.25
+LOCK_WAIT_SECONDS = 0.25
 
 
 def commit_change(
@@ -28,7 +28,7 @@ def commit_change(
     *,
     should_retry: Callable[[Exception], bool] = is_transient,
     announce: Callable[[set[int]], None] | None = None,
-    patience: float = PATIENCE_SECONDS,
+    lock_wait: float = LOCK_WAIT_SECONDS,
     on_blocked: Callable[[], None] = lambda: None,
 ) -> Claim | None:
     """Lock a loop, let `edit` change it, decide what runs next, and commit `db.session`.
@@ -37,17 +37,17 @@ def commit_change(
     is done again if `should_retry` says so. Viewers are notified in the transaction, or by
     `announce` after it. Returns the step that was claimed for this thread, if any.
 
-    If another transaction keeps the loop locked for `patience` seconds, it raises `LoopLocked`.
+    If another transaction keeps the loop locked for `lock_wait` seconds, it raises `LoopLocked`.
     With writes of the host's to keep, it calls `on_blocked` instead, and waits.
     """
     session = runtime.db.session()
     for attempt in count():
         try:
-            has_host_code_run = bool(host_session.connections_of(session))
+            has_open_transaction = bool(host_session.connections_of(session))
             change = Change(runtime)
-            if has_host_code_run:
-                runtime.restore_role(change.connection)
-            edit(change, _lock(change, loop_id, patience, on_blocked))
+            if has_open_transaction:
+                runtime.restore_role(change.connection)  # The host's code has used it.
+            edit(change, _lock(change, loop_id, lock_wait, on_blocked))
             _advance_and_save(change)
             if change.claim:
                 _read_history(change, change.claim)
@@ -81,15 +81,16 @@ def change_in_host_transaction(runtime: Runtime) -> Iterator[Change]:
 
 
 def _lock(
-    change: Change, loop_id: int, patience: float, on_blocked: Callable[[], None]
+    change: Change, loop_id: int, lock_wait: float, on_blocked: Callable[[], None]
 ) -> LoopRow | None:
     try:
-        return change.lock(loop_id, timeout=patience)
+        return change.lock(loop_id, timeout=lock_wait)
     except LoopLocked:
         if not host_session.has_written(change.session):
             raise
     on_blocked()
     change.connection.detach()  # The pool may open another in its place.
+    disable_timeouts(change.connection)
     return change.lock(loop_id)  # In PostgreSQL's own queue, where it can see a deadlock.
 
 

@@ -70,10 +70,10 @@ def _advance_calls(change: Change, loop: LoopRow, calls: list[CallRow]) -> None:
     awaited = {_advance_call(change, loop, call) for call in _unblocked(change, calls)}
     if any(call.claim for call in calls):
         set_status(change, loop, LoopStatus.RUNNING)
-    elif None in awaited:
+    elif None in awaited:  # Some call only needs a worker.
         _await_worker(change, loop)
     else:
-        most_urgent = next(what for what in WaitingFor if what in awaited)
+        most_urgent = next(what for what in WaitingFor if what in awaited)  # In the enum's order.
         set_status(change, loop, LoopStatus.WAITING, most_urgent)
 
 

@@ -15,7 +15,7 @@ from flask_solidloop.agent import AnyAgent
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.runtime.logs import logger
 from flask_solidloop.engine.state.change import Change, Claim, Claimant, Control
-from flask_solidloop.engine.state.commit import PATIENCE_SECONDS, commit_change, never_retry
+from flask_solidloop.engine.state.commit import LOCK_WAIT_SECONDS, commit_change, never_retry
 from flask_solidloop.engine.state.held_controls import SentMessage, holding_controls
 from flask_solidloop.engine.steps.commit_semaphore import CommitSemaphore
 from flask_solidloop.engine.streaming.publisher import Publisher
@@ -64,8 +64,8 @@ class Step(ABC, Generic[Row, Outcome]):
         """Nobody waits for its result any more."""
         self.preempted = False
         """Another thread commits an outcome in its place, after a timeout or at a shutdown."""
-        self.is_blocked = False
-        """It has had to wait for a loop that the host keeps locked. Its thread gets replaced."""
+        self.has_waited_for_lock = False
+        """The host kept its loop locked when it came to commit. Its thread gets replaced."""
         self._right_to_end = Lock()  # Taken for good by `run` or `preempt`, whichever comes first.
         self._failed_commits = self._retried_commits = 0
         self._connection: sa.Connection | None = None
@@ -126,7 +126,7 @@ class Step(ABC, Generic[Row, Outcome]):
         try:
             with self.holding_controls():
                 return self.work()
-        except ClaimLost:
+        except ClaimLost:  # Any outcome will do, since the fence refuses it.
             return self.after_shutdown()
         except FAILURES as error:
             self.roll_back()
@@ -139,7 +139,7 @@ class Step(ABC, Generic[Row, Outcome]):
     def _commit(self, claimant: Callable[[], Claimant | None]) -> Claim | None:
         def edit(change: Change, locked: LoopRow | None) -> None:
             loop, row = self.fence(change, locked)
-            change.claimant = None if self.is_blocked else claimant()
+            change.claimant = None if self.has_waited_for_lock else claimant()
             change.runs_hooks = self._failed_commits < 2
             self.record(change, loop, late=False)
             self.apply(change, row, self.outcome)
@@ -149,11 +149,12 @@ class Step(ABC, Generic[Row, Outcome]):
         return self.commit(edit, self._should_retry)
 
     def _should_retry(self, error: Exception) -> bool:
-        """Choose the outcome to commit next. If three fail, the lease runs out for the reaper."""
+        """Choose the outcome to commit next. After three failed commits, leave it to the reaper."""
         if isinstance(error, ClaimLost):
             return False
         self._retried_commits += 1
         if is_transient(error):
+            self.deadline = max(self.deadline, time.monotonic())  # So that its lease is renewed.
             self.outcome = self.after_lost_commit(self.outcome, error)
             return True
         self.roll_back()
@@ -174,15 +175,15 @@ class Step(ABC, Generic[Row, Outcome]):
                 with nullcontext() if self.preempted else slot:
                     return commit(
                         announce=self.publisher.announce,
-                        patience=0 if self.is_blocked else PATIENCE_SECONDS,
-                        on_blocked=self._mark_blocked,
+                        lock_wait=0 if self.has_waited_for_lock else LOCK_WAIT_SECONDS,
+                        on_blocked=self._note_lock_wait,
                     )
             except LoopLocked:
-                self._mark_blocked()
+                self._note_lock_wait()
                 time.sleep(random.uniform(0.1, 0.5))
 
-    def _mark_blocked(self) -> None:
-        self.is_blocked = True
+    def _note_lock_wait(self) -> None:
+        self.has_waited_for_lock = True
 
     def preempt(self) -> bool:
         """Take the right to end the step away from its thread, unless that is committing."""
@@ -211,7 +212,7 @@ class Step(ABC, Generic[Row, Outcome]):
             if loop:
                 self.record(change, loop, late=True)
                 for sent in self._sent_messages() if loop.status is LoopStatus.STOPPED else ():
-                    sent.withdraw(change)  # Or work that was abandoned would undo the stop.
+                    sent.withdraw(change)  # Otherwise it would reopen the stopped loop.
                 change.controls += self._sent_messages()
                 change.to_advance.add(loop.id)
 
@@ -230,6 +231,7 @@ class Step(ABC, Generic[Row, Outcome]):
         return time.monotonic() - self.started
 
     def cancel(self) -> None:
+        """Tell the step that its claim is gone. A tool sees `ctx.cancelled`, and may run on."""
         self.cancelled = True
 
     def roll_back(self) -> None:
@@ -246,6 +248,7 @@ class Step(ABC, Generic[Row, Outcome]):
 
     def _on_begin(self, connection: sa.Connection) -> None:
         if self.preempted:
+            connection.invalidate()  # Or a second statement would run in this transaction.
             raise SolidLoopError("This step has been ended, and may not use the database any more.")
         if connection.engine is self.runtime.engine:
             self._connection = connection

@@ -24,7 +24,7 @@ class Deferral(BaseException):
 
 
 class LoopContext(CallContext):
-    """For requests that are not a model's call: listings, and those of the host's code."""
+    """Knows the loop and its agent. Used alone for listings, and for the host's own requests."""
 
     def __init__(self, agent: AnyAgent, **identity: Any) -> None:
         super().__init__(principal=setting(agent, "mcp_principal"), **identity)

@@ -26,7 +26,7 @@ def claim_job(
     job: Job,
     claimant: Callable[[], Claimant | None],
     announce: Callable[[set[int]], None],
-    patience: float,
+    lock_wait: float,
 ) -> Claim | None:
     """Consume the job, and claim the loop's next step. If that raises, fail the loop.
 
@@ -43,7 +43,9 @@ def claim_job(
                 transitions.refresh_message_due_at(change, loop)
             return
         change.schedule(row, None)
-        if errors:
+        if errors and isinstance(row, CallbackRow):
+            hooks.retry_later(change, row, failures.describe(errors[0]))
+        elif errors:
             why = failures.describe(errors[0])
             transitions.fail(change, loop, failures.reason_for(errors[0]), why)
         elif loop.agent not in runtime.agents:
@@ -59,7 +61,9 @@ def claim_job(
             errors.append(error)
         return len(errors) < 2
 
-    commit = partial(commit_change, should_retry=should_retry, announce=announce, patience=patience)
+    commit = partial(
+        commit_change, should_retry=should_retry, announce=announce, lock_wait=lock_wait
+    )
     with runtime.fresh_session() as session:
         try:
             return commit(runtime, job.loop_id, edit)

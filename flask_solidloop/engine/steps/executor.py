@@ -13,7 +13,7 @@ from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.runtime.logs import about_loop, quiet_once_deleted
 from flask_solidloop.engine.state import suspects
 from flask_solidloop.engine.state.change import Claim, Claimant
-from flask_solidloop.engine.state.commit import PATIENCE_SECONDS
+from flask_solidloop.engine.state.commit import LOCK_WAIT_SECONDS
 from flask_solidloop.engine.steps.base import Step
 from flask_solidloop.engine.steps.claim import claim_job
 from flask_solidloop.engine.steps.commit_semaphore import CommitSemaphore
@@ -28,7 +28,7 @@ from flask_solidloop.store.queries.queue import Job, JobKind, Queue
 TIME_SLICE_SECONDS = 3.0
 """How long a thread keeps to one loop while other jobs wait for a thread."""
 LAST_TRY_SECONDS = 60
-"""How long a worker starts nothing else beside the try that may convict a suspect."""
+"""How long a worker starts nothing beside the last try of a step suspected of killing workers."""
 HAND_BACK_SECONDS = 4
 """With the default SHUTDOWN_SECONDS, that is within the 30 s that most platforms allow."""
 
@@ -40,7 +40,10 @@ _STEPS: dict[JobKind, type[Step[Any, Any]]] = {
 
 
 class Executor:
-    """Runs a process's jobs, and tracks its running steps for the heartbeat and for shutdown."""
+    """Runs a process's jobs, and tracks its running steps for the heartbeat and for shutdown.
+
+    It runs only one suspect at a time: see `state/suspects.py`.
+    """
 
     def __init__(self, runtime: Runtime, queues: frozenset[Queue] = frozenset(Queue)) -> None:
         self.runtime, self.queues = runtime, queues
@@ -50,10 +53,12 @@ class Executor:
         self.has_backlog = False
         """Jobs are waiting, and no thread is free."""
         self.is_stopping = False
+        self.has_heartbeat = True
+        """False while leases cannot be renewed. Others may then take this worker for dead."""
         self._suspect_thread: Thread | None = None
         self._suspect: Step[Any, Any] | None = None
         self._lock = Lock()
-        self._impatient_until = 0.0
+        self._skip_lock_waits_until = 0.0
         pool = runtime.engine.pool
         # A connection beyond the pool's size is opened for each use, at the CPU cost of a turn.
         pooled = max(1, pool.size() - 1) if isinstance(pool, QueuePool) else 4
@@ -72,16 +77,16 @@ class Executor:
 
     def claim(self, job: Job) -> Step[Any, Any] | None:
         # One transaction may hold many loops. Waiting for each would take up every thread.
-        patience = PATIENCE_SECONDS if time.monotonic() > self._impatient_until else 0
+        lock_wait = LOCK_WAIT_SECONDS if time.monotonic() > self._skip_lock_waits_until else 0
         with about_loop(job.loop_id), self._semaphore.slot():
             try:
                 announce = self.publisher.announce
                 return self.step_for(
-                    claim_job(self.runtime, job, self.claimant, announce, patience)
+                    claim_job(self.runtime, job, self.claimant, announce, lock_wait)
                 )
             except LoopLocked:
-                if patience:
-                    self._impatient_until = time.monotonic() + 4 * patience
+                if lock_wait:
+                    self._skip_lock_waits_until = time.monotonic() + 4 * lock_wait
                 return None
 
     def step_for(self, claim: Claim | None) -> Step[Any, Any] | None:
@@ -89,26 +94,31 @@ class Executor:
             return None
         return _STEPS[claim.row.job_kind](self.runtime, claim, self.publisher, self._semaphore)
 
-    def hand_back(self) -> dict[Thread, Thread]:
-        """Return the running steps to the queue. Maps each one's thread to one that does that."""
-        committers = {
-            step.thread: Thread(target=step.end_with, args=[step.after_shutdown()], daemon=True)
+    def hand_back(self) -> list[Thread]:
+        """Start returning the running steps to the queue, each on one of the returned threads."""
+        committers = [
+            Thread(target=step.end_with, args=[step.after_shutdown()], daemon=True)
             for step in list(self.steps)
             if step.preempt()
-        }
-        for thread in committers.values():
+        ]
+        for thread in committers:
             thread.start()
         return committers
 
     @property
     def takes_work(self) -> bool:
-        """False while stopping, and during a suspect's last try, so that no new step kills it."""
-        if (step := self._suspect) and suspects.tries_left(step.row, self.runtime.settings) <= 1:
-            return step.elapsed > LAST_TRY_SECONDS and not self.is_stopping
-        return not self.is_stopping
+        """Whether it may start a step. Beside a suspect's last try, a new one might kill it."""
+        step, settings = self._suspect, self.runtime.settings
+        if (
+            step
+            and suspects.tries_left(step.row, settings) <= 1
+            and step.elapsed < LAST_TRY_SECONDS
+        ):
+            return False
+        return self.has_heartbeat and not self.is_stopping
 
     def claimant(self, since: float = float("inf")) -> Claimant | None:
-        """This thread's offer to run another step, after working on one loop `since` then."""
+        """This thread's offer to run a step. None if jobs wait and its time slice is over."""
         gives_way = self.has_backlog and time.monotonic() - since > TIME_SLICE_SECONDS
         if gives_way or not self.takes_work:
             return None
@@ -128,7 +138,9 @@ class Executor:
 
     def _take_suspect_slot(self) -> bool:
         with self._lock:
-            is_stuck = self._suspect and (self._suspect.preempted or self._suspect.is_blocked)
+            is_stuck = self._suspect and (
+                self._suspect.preempted or self._suspect.has_waited_for_lock
+            )
             if self._suspect_thread is None or is_stuck:
                 self._suspect_thread, self._suspect = current_thread(), None
             return self._suspect_thread is current_thread()

@@ -65,7 +65,7 @@ def keeps_statements_apart(ours: sa.Connection, other: sa.Connection) -> bool:
 
 
 def is_heard(listener: sa.Connection, speaker: sa.Connection, seconds: float) -> bool:
-    """Both autocommit."""
+    """Whether a NOTIFY on one connection reaches a LISTEN on the other. Both autocommit."""
     channel = f"solidloop_{uuid4().hex}"
     listener.exec_driver_sql(f"LISTEN {channel}")
     speaker.exec_driver_sql(f"NOTIFY {channel}")

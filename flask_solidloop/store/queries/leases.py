@@ -13,6 +13,7 @@ from flask_solidloop.store.models.base import NOW, table_of
 from flask_solidloop.store.queries import callbacks, calls, loops, queue
 from flask_solidloop.store.queries.compiled import Compiled
 from flask_solidloop.store.queries.rows import WorkRow
+from flask_solidloop.store.transactions import is_conflict
 
 table = table_of(Worker)
 
@@ -27,6 +28,10 @@ _CLAIMS = sa.union_all(
         for work in _CLAIMABLE
     )
 )
+
+
+class TablesLocked(Exception):
+    """A migration has locked our tables. A heartbeat that waited for it would lose its leases."""
 
 
 def _lock_key(worker_id: Any) -> sa.ColumnElement[int]:
@@ -93,9 +98,17 @@ def renew(
 
 
 def current_claims(connection: sa.Connection, rows: Collection[WorkRow]) -> set[UUID | None]:
-    """The tokens that these rows hold now."""
+    """The tokens that these rows hold now. The connection must be in autocommit."""
     ids = {work.name: [row.id for row in rows if row.table is work] for work in _CLAIMABLE}
-    return set(connection.scalars(_CLAIMS, ids))
+    connection.exec_driver_sql("BEGIN; SET LOCAL lock_timeout = '100ms'")
+    try:
+        return set(connection.scalars(_CLAIMS, ids))
+    except sa.exc.OperationalError as error:
+        if is_conflict(error):
+            raise TablesLocked from None
+        raise
+    finally:
+        connection.commit()
 
 
 def remove_worker(connection: sa.Connection, worker_id: UUID) -> None:
@@ -103,7 +116,7 @@ def remove_worker(connection: sa.Connection, worker_id: UUID) -> None:
 
 
 def note_reap(connection: sa.Connection, worker_id: UUID | None) -> None:
-    """Each statement must commit by itself, since it takes a lock that a renewal needs."""
+    """Record a reaper pass, and delete old workers. It needs autocommit, or renewals would wait."""
     ran = insert(last_reap).values(ran_at=NOW)
     connection.execute(ran.on_conflict_do_update(index_elements=["id"], set_={"ran_at": NOW}))
     connection.execute(table.delete().where(table.c.alive_until < NOW - _FORGET_AFTER))

@@ -54,7 +54,7 @@ def post(
 
 
 def open_draft(batch: Batch, loop_id: int, position: int) -> int:
-    """Adds the hidden message that a turn writes. Only the turn's commit reveals it."""
+    """Add the hidden message that a turn writes. Returns a stand-in id: see `Batch.insert`."""
     row = {"loop_id": loop_id, "position": position, "role": Role.ASSISTANT}
     row |= {"status": MessageStatus.STREAMING, "hidden": True}
     return batch.insert(table, row)

@@ -241,4 +241,5 @@ class CallbackRow(WorkRow):
 
     @property
     def deaths(self) -> int:
-        return self.attempts if self.error == WORKER_LOST else 0
+        # Its attempts count exceptions too, so they make it a suspect and no more.
+        return min(self.attempts, 2) if self.error == WORKER_LOST else 0

@@ -17,7 +17,7 @@ class ToolOutcome:
     """What becomes of the call and of its loop. The fields are independent of each other."""
 
     status: CallStatus
-    """`PENDING` means that it runs again, or if there is a `settlement`, that this closes it."""
+    """`PENDING` means that it runs again. With a `settlement`, only the middleware does."""
     result: Content = field(default="", repr=False)
     """What the model is told, if the status closes the call."""
     settlement: dict[str, Any] | None = field(default=None, repr=False)

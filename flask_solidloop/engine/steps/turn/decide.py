@@ -33,7 +33,7 @@ MAX_INVALID_ANSWERS = 3
 LONGEST_WAIT = 300
 """A provider that asks for a longer wait is passed over for a fallback."""
 LONGEST_LAST_WAIT = 86_400
-"""The same for the last provider, which fails the loop."""
+"""If the last provider asks for a longer wait, the loop fails."""
 
 
 @dataclass(slots=True)
