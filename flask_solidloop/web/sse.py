@@ -3,25 +3,30 @@
 import json
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
+from wsgiref.types import WSGIEnvironment
 
 from flask import Response, request
 
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.streaming.follow import follow, read_updates
-from flask_solidloop.engine.streaming.listener import Listener
 from flask_solidloop.engine.streaming.viewer import Viewer
-from flask_solidloop.store.queries.progress import Cursor, Shown
+from flask_solidloop.store.queries.progress import LARGE_PAGE, SMALL_PAGE, Cursor, Shown
 from flask_solidloop.update import Update
+from flask_solidloop.web import wsgi_server
+from flask_solidloop.web.viewer_limits import ViewerLimits
 
 LONGEST_RESPONSE = 25.0
 """Then the browser asks again. So access is checked again, and a server can shut down in time."""
+LONGEST_STALL = 5.0
+"""A viewer that takes nothing for this many seconds loses its connection."""
+_WRITE_BYTES = 16 * 2**10
 
-# How many milliseconds the browser waits before it asks again.
+# How many milliseconds the browser waits before it asks again, unless many others are polling.
 AT_ONCE, MID_TEXT, POLLING, AT_REST = 50, 200, 400, 2000
 
-_CURSOR = re.compile(r"\d{1,18}(\.\d{1,18}){2}(\.\d{1,9}\.\d{1,10}){2}", re.ASCII)
+_CURSOR = re.compile(r"\d{1,18}(\.\d{1,18}){2}(\.\d{1,9}\.\d{1,10}){2}(\.\d{1,18})?", re.ASCII)
 
 
 def respond(
@@ -29,35 +34,46 @@ def respond(
 ) -> Response:
     """Return the streaming response. Its body runs after the request's context has ended."""
     viewer = Viewer(loop_id, include, _cursor(request.headers.get("Last-Event-ID", "")) or start)
-    body = _body(runtime, viewer, may_hold_thread=bool(request.environ.get("wsgi.multithread")))
+    limits = ViewerLimits.of(runtime, request.environ)
+    body = _while_read(_body(runtime, viewer, limits), request.environ)
     headers = {"Cache-Control": "no-store, no-transform", "X-Accel-Buffering": "no"}
     return Response(body, mimetype="text/event-stream", headers=headers)
 
 
-def _body(runtime: Runtime, viewer: Viewer, *, may_hold_thread: bool) -> Iterator[str]:
-    slots, revision = Listener.of(runtime).stream_slots, viewer.cursor.revision
-    if holds_thread := may_hold_thread and slots.acquire(blocking=False):
-        deadline = time.monotonic() + LONGEST_RESPONSE
-        try:
-            with closing(follow(runtime, viewer)) as batches:
-                for updates in batches:
-                    yield _events(viewer, updates)
-                    if time.monotonic() > deadline:
-                        break
-        finally:
-            slots.release()
-    else:
-        yield _events(viewer, read_updates(runtime, viewer))
+def _while_read(body: Generator[str, None, None], environ: WSGIEnvironment) -> Iterator[str]:
+    """Write in pieces, and only when there is room, since a server's write waits for ever."""
+    with closing(body):
+        for text in body:
+            for start in range(0, len(text), _WRITE_BYTES):
+                if wsgi_server.drop_if_stalled(environ, LONGEST_STALL):
+                    return
+                yield text[start : start + _WRITE_BYTES]
 
+
+def _body(runtime: Runtime, viewer: Viewer, limits: ViewerLimits) -> Generator[str, None, None]:
+    revision, began = viewer.cursor.revision, time.thread_time()
+    deadline = time.monotonic() + LONGEST_RESPONSE
+    with limits.open_stream() as stays_open, closing(follow(runtime, viewer, SMALL_PAGE)) as pages:
+        for updates in pages if stays_open else [read_updates(runtime, viewer, SMALL_PAGE)]:
+            yield _events(viewer, updates)
+            pause = AT_ONCE if stays_open else MID_TEXT if viewer.cursor.message_id else POLLING
+            if viewer.is_behind:
+                with limits.large_write() as has_slot:
+                    if not has_slot:
+                        pause = POLLING
+                        break
+                    yield _events(viewer, read_updates(runtime, viewer, LARGE_PAGE))
+                    pause = AT_ONCE
+            if time.monotonic() > deadline:
+                break
+
+    delay = round(1000 * limits.poll_delay(0 if stays_open else time.thread_time() - began))
     if not viewer.is_at_rest:
-        is_urgent = (
-            viewer.cursor.message_id and not may_hold_thread
-        )  # Past the cap, the server is busy.
-        yield f"retry: {AT_ONCE if holds_thread else MID_TEXT if is_urgent else POLLING}\n\n"
+        yield f"retry: {max(pause, delay)}\n\n"
         return
     # A browser that only asks whether the loop is still at rest has had its `end`.
     end = "event: end\ndata: {}\n" if viewer.cursor.revision != revision else ""
-    yield f"retry: {AT_REST}\n{end}id: {_id(viewer.cursor)}\n\n"
+    yield f"retry: {max(AT_REST, delay)}\n{end}id: {_id(viewer.cursor)}\n\n"
 
 
 def _events(viewer: Viewer, updates: Iterator[Update]) -> str:
@@ -71,12 +87,13 @@ def _events(viewer: Viewer, updates: Iterator[Update]) -> str:
 
 def _id(cursor: Cursor) -> str:
     texts = (f"{shown.length}.{shown.checksum}" for shown in (cursor.content, cursor.reasoning))
-    return f"{max(cursor.revision, 0)}.{cursor.position}.{cursor.message_id}.{'.'.join(texts)}"
+    place = f"{max(cursor.revision, 0)}.{cursor.position}.{cursor.message_id}"
+    return ".".join([place, *texts, *([str(cursor.asked_at)] if cursor.asked_at else [])])
 
 
 def _cursor(event_id: str) -> Cursor | None:
     """Parse a Last-Event-ID. `None`, for an id that is not ours, starts the stream afresh."""
     if not _CURSOR.fullmatch(event_id):
         return None
-    revision, position, message_id, *texts = map(int, event_id.split("."))
-    return Cursor(revision, position, message_id, Shown(*texts[:2]), Shown(*texts[2:]))
+    revision, position, message_id, *rest = map(int, event_id.split("."))
+    return Cursor(revision, position, message_id, Shown(*rest[:2]), Shown(*rest[2:4]), *rest[4:])

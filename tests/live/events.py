@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from httpx_sse._decoders import SSEDecoder
 
-THREADED = {"wsgi.multithread": True}
+THREADED = {"wsgi.multithread": True, "SERVER_SOFTWARE": "Werkzeug/3"}
 
 
 def parse(body):

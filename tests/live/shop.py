@@ -49,6 +49,11 @@ class Support(Agent):
     mcps = [orders]
 
 
+@app.get("/")
+def home():
+    return f"{db.session.query(Loop).count()} chats"
+
+
 @app.get("/chats/<int:loop_id>/stream")
 def stream(loop_id):
     return solidloop.stream_response(db.get_or_404(Loop, loop_id))

@@ -8,7 +8,6 @@ from pydantic import BaseModel
 
 from flask_solidloop import InvalidTransition, Loop, Pause
 from flask_solidloop.engine.streaming import follow
-from flask_solidloop.engine.streaming.listener import Listener
 from flask_solidloop.testing import call, script
 from flask_solidloop.web import sse
 from tests.harness.model import Gate
@@ -302,7 +301,8 @@ def test_200_viewers_share_one_listener_and_hold_no_pooled_connection(site):
         assert len(until(lambda: site.sql(LISTENERS))) == 1
         assert site.runtime.engine.pool.checkedout() == 0
         assert f"retry: {sse.POLLING}\n" in open_stream(site, loop_id).text  # Past the cap.
-    assert all(Listener.of(site.runtime).stream_slots.acquire(blocking=False) for _ in range(200))
+    with open_stream(site, loop_id):
+        assert site.runtime.app.extensions[f"solidloop.listener.{os.getpid()}"]._subscriptions
 
 
 def test_a_response_does_not_last_for_ever(site, monkeypatch):

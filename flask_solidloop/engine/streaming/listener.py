@@ -57,8 +57,6 @@ class Listener:
 
     def __init__(self, runtime: Runtime) -> None:
         self.read_slots = Semaphore(MAX_READERS)
-        self.stream_slots = Semaphore(runtime.settings.max_streams)
-        """For the responses that stay open, each of which takes a thread of the web server."""
         self._runtime = runtime
         self._subscriptions: dict[int, Subscription] = {}
         self._lock = Lock()

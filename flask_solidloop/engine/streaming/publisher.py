@@ -14,6 +14,8 @@ from flask_solidloop.store.queries import live
 
 INTERVAL = 0.1
 """The least seconds between two batches."""
+LONGEST_CHUNK = 2000
+"""In characters. A viewer reads whole chunks, and only so much at a time."""
 
 
 @dataclass(eq=False, slots=True)
@@ -73,14 +75,18 @@ class Publisher:
         }
         if not unsent and not changed:
             return
+        joined = {text: "".join(new) for text, new in unsent.items()}
         chunks = [
-            live.Chunk(text.message_id, text.kind, text.sent_length, "".join(new))
-            for text, new in unsent.items()
+            live.Chunk(
+                text.message_id, text.kind, text.sent_length + at, new[at : at + LONGEST_CHUNK]
+            )
+            for text, new in joined.items()
+            for at in range(0, len(new), LONGEST_CHUNK)
         ]
         with engine.connect() as connection:
             if chunks:
                 live.append(connection, chunks)
-            for (text, new), chunk in zip(unsent.items(), chunks, strict=True):
+            for text, new in unsent.items():
                 text.sent_pieces += len(new)
-                text.sent_length += len(chunk.text)
+                text.sent_length += len(joined[text])
             live.announce(connection, changed | {text.loop_id for text in unsent})

@@ -32,6 +32,8 @@ class Viewer:
     def __init__(self, loop_id: int, include: frozenset[str], cursor: Cursor | None = None) -> None:
         self.loop_id, self.include, self.cursor = loop_id, include, cursor or Cursor()
         self.is_at_rest = False
+        self.is_behind = False
+        """Its last read was of a page that could not hold all that is new."""
         self._status: dict[str, Any] = {}
         self._calls: dict[int, CallStatus] = {}
 
@@ -42,10 +44,16 @@ class Viewer:
             yield from self._reset()
             return
         surviving = (progress.draft_id, *(message.id for message in progress.messages))
-        if self.cursor.message_id not in surviving:
+        is_unread = progress.has_more_history and not progress.messages
+        if self.cursor.message_id not in surviving and not is_unread:
             yield from self._reset()
         yield from self._history(progress)
+        if progress.has_more_history:
+            self.is_behind = True
+            return
+        before = self.cursor
         yield from self._draft(progress)
+        self.is_behind = progress.has_more_text and self.cursor != before  # Or a chunk is lost.
         if progress.revision != self.cursor.revision:
             yield from self._status_updates(progress)
             self.cursor = replace(self.cursor, revision=progress.revision)
@@ -56,7 +64,10 @@ class Viewer:
         is_settled = True
         for row in sorted([*progress.messages, *progress.calls], key=attrgetter("position")):
             if row.position < progress.asked_at:
-                yield from self._message(row)  # The cursor stays: after a break, it is said again.
+                yield from self._message(row)
+                self.cursor = replace(
+                    self.cursor, position=row.position + 1, asked_at=progress.asked_at
+                )
                 continue
             if row.position in call_ids:
                 yield from self._call(row)

@@ -1,0 +1,41 @@
+"""What a stream needs of the WSGI server, and WSGI does not say: its threads and its socket."""
+
+import inspect
+import select
+import socket
+from contextlib import suppress
+from wsgiref.types import WSGIEnvironment
+
+MANY = 10**6
+
+
+def thread_count(environ: WSGIEnvironment) -> int | None:
+    """How many requests this process can serve at once, if that can be told."""
+    if not environ.get("wsgi.multithread"):
+        return 1
+    if environ.get("SERVER_SOFTWARE", "").startswith("Werkzeug"):
+        return MANY  # It starts a thread for each request.
+    # Gunicorn shows its settings only to its own hooks. Its worker is among our callers.
+    frame = inspect.currentframe() if "gunicorn.socket" in environ else None
+    while frame:
+        if frame.f_globals.get("__name__", "").startswith("gunicorn.workers."):
+            worker = frame.f_locals.get("self")
+            if settings := getattr(worker, "cfg", None):
+                has_threads = frame.f_globals["__name__"].endswith("gthread")
+                return int(settings.threads if has_threads else settings.worker_connections)
+        frame = frame.f_back
+    return None
+
+
+def drop_if_stalled(environ: WSGIEnvironment, seconds: float) -> bool:
+    """Wait for room to write. If the client makes none in that time, end its connection."""
+    client = environ.get("gunicorn.socket") or environ.get("werkzeug.socket")
+    if client is None:
+        return False
+    poller = select.poll()
+    poller.register(client, select.POLLOUT)
+    if poller.poll(1000 * seconds):
+        return False
+    with suppress(OSError):
+        client.shutdown(socket.SHUT_RDWR)
+    return True
