@@ -15,7 +15,7 @@ from flask_solidloop.engine.api import erase, subject_keys
 from flask_solidloop.engine.api.agent_checks import check_class
 from flask_solidloop.engine.api.verbs import EngineVerbs
 from flask_solidloop.engine.maintenance import reaper, retention
-from flask_solidloop.engine.runtime import Runtime, current_runtime, logs
+from flask_solidloop.engine.runtime import Runtime, current_runtime, logs, metrics
 from flask_solidloop.engine.steps.tool import layers as tool_layers
 from flask_solidloop.engine.steps.turn import layers as turn_layers
 from flask_solidloop.engine.streaming.viewer import topics
@@ -65,6 +65,7 @@ class SolidLoop:
         runtime.verbs = EngineVerbs(runtime)
         app.extensions["solidloop"] = runtime
         host_session.watch(runtime.db.session, subject_keys.before_flush)
+        metrics.observe(runtime)
         app.cli.add_command(commands)
         app.logger.addFilter(logs.add_loop_id)
         if runtime.settings.admin_prefix:

@@ -7,6 +7,7 @@ import psycopg
 import sqlalchemy as sa
 from flask.cli import AppGroup
 
+from flask_solidloop.cli.bulk import resume, stop
 from flask_solidloop.cli.doctor import doctor
 from flask_solidloop.cli.maintenance import prune, reap
 from flask_solidloop.cli.run import run
@@ -32,6 +33,6 @@ class _Commands(AppGroup):
 
 commands = _Commands(
     "solidloop",
-    [upgrade, install, worker, run, reap, prune, doctor, verify_reasoning],
+    [upgrade, install, worker, run, resume, stop, reap, prune, doctor, verify_reasoning],
     help="Run and look after durable agents.",
 )

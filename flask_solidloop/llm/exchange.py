@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from typing import NoReturn
 
 import httpx
@@ -28,6 +29,7 @@ from flask_solidloop.llm.provider_errors import (
     Fault,
     ModelNotFound,
     ProviderError,
+    discarded_reply,
     http_error,
     words_of,
 )
@@ -54,6 +56,10 @@ class Exchange:
         transport: httpx.BaseTransport | None = None,
     ) -> None:
         self.record: WireRecord | None = None
+        self.reply: Reply | None = None
+        """As the provider sent it. After an error, it holds only the usage that is still billed."""
+        self.error_type: str | None = None
+        """The HTTP status of a refusal, or else the class of what was raised."""
         self._provider, self._request = switched(provider, request)
         self._is_switched = self._provider is not provider
         self._transport = transport or provider.transport
@@ -123,6 +129,7 @@ class Exchange:
             reply.tps = reply.usage.completion / writing
         self._connection.drain(self._response, self._body.chunks)
         self.close()
+        self.reply = copy(reply)
         return reply
 
     def abort(self) -> None:
@@ -217,15 +224,18 @@ class Exchange:
             self.close()
             error = self._explain(cause)
             error.status = self._record.status_code
+            is_refusal = (error.status or 0) >= 300
+            self.reply = Reply(usage=discarded_reply(error).usage)
+            self.error_type = str(error.status) if is_refusal else type(cause).__name__
             self._learn_from(error)
             error.args = (storable(self._redact.text(str(error))[: 2 * _MAX_WORDS_CHARS]),)
             self._record.error = str(error)
-            if isinstance(error, ReplyTooLarge) or (error.status or 0) >= 300:
+            if isinstance(error, ReplyTooLarge) or is_refusal:
                 self._record.response = self._record.response[:_FAILURE_LOG_BYTES]
             raise error from None
         except BaseException as error:
             self.close()
-            self._record.error = type(error).__name__
+            self._record.error = self.error_type = type(error).__name__
             raise
 
     def _explain(self, cause: ProviderError | httpx.HTTPError) -> ProviderError:

@@ -23,6 +23,8 @@ _CALL_OR_QUOTE = re.compile(
     re.S,
 )
 _JSON_NAME = re.compile(r'"name"\s*:\s*"([^"]*)"')
+_SECOND_OBJECT = re.compile(r"\s*\{")
+_JSON_ENDING = re.compile(r"[ \t\r\n}]*(?:</tool_call>|\Z)")
 _TAGGED_NAME = re.compile(r"(?:<function=)?([^<>\s]*)")
 _TAGGED_ARGUMENT = re.compile(
     r"<parameter=([^<>]+)>(?:\r?\n)?(.*?)(?:(?:\r?\n)?</parameter>|\Z)"
@@ -79,10 +81,10 @@ def _json_call(text: str, start: int) -> tuple[str, str, int]:
         body, end = _until_close(text, start)
         return name[1] if (name := _JSON_NAME.search(body)) else "", "", end
     arguments = as_text(call.get("arguments", call.get("parameters")))
-    rest, after = _until_close(text, end)
-    if rest.strip().startswith("{"):
-        return str(call.get("name") or ""), "", after
-    end = end if rest.strip(" \t\r\n}") else after
+    if _SECOND_OBJECT.match(text, end):
+        return str(call.get("name") or ""), "", _until_close(text, end)[1]
+    if ending := _JSON_ENDING.match(text, end):
+        end = ending.end()
     return str(call.get("name") or ""), tidy_arguments(arguments, cut_off=False), end
 
 

@@ -18,6 +18,7 @@ from flask_solidloop.engine.steps.base import Step
 from flask_solidloop.engine.steps.claim import claim_job
 from flask_solidloop.engine.steps.commit_semaphore import CommitSemaphore
 from flask_solidloop.engine.steps.hook_step import HookStep
+from flask_solidloop.engine.steps.measurements import measure
 from flask_solidloop.engine.steps.spans import traced
 from flask_solidloop.engine.steps.tool.step import ToolStep
 from flask_solidloop.engine.steps.turn.step import TurnStep
@@ -134,6 +135,7 @@ class Executor:
                 return step.run(claimant)
         finally:
             self.steps.discard(step)
+            measure(step)
             step.release()
 
     def _take_suspect_slot(self) -> bool:

@@ -62,7 +62,7 @@ def traced(step: Step[Any, Any]) -> Iterator[None]:
 def _of_turn(step: TurnStep) -> Attributes:
     assert step.turn
     request, reply = step.turn.request, step.draft.reply
-    attributes = _of_provider(step.turn.provider, was_reached=step.draft.was_sent)
+    attributes = of_provider(step.turn.provider, was_reached=step.draft.was_sent)
     attributes |= _of_reply(reply, step.turn.provider.stream) if reply else {}
     attributes["gen_ai.output.type"] = "json" if request.output_schema else None
     attributes["gen_ai.conversation.compacted"] = step.history.checkpoint and True
@@ -76,7 +76,7 @@ def _of_turn(step: TurnStep) -> Attributes:
     return attributes
 
 
-def _of_provider(provider: Provider, *, was_reached: bool) -> Attributes:
+def of_provider(provider: Provider, *, was_reached: bool) -> Attributes:
     dialect = provider.dialect.name
     attributes: Attributes = {
         "gen_ai.provider.name": _PROVIDERS_BY_DIALECT.get(dialect, dialect),

@@ -1,4 +1,4 @@
-"""What the doctor asks of the database."""
+"""What the doctor and the gauges ask of the database."""
 
 from collections.abc import Collection, Sequence
 from typing import Any, cast
@@ -93,6 +93,11 @@ def backlog(connection: sa.Connection, which: queue.Queue) -> tuple[int, float]:
     totals = sa.select(sa.func.count(), _age(sa.func.min(job.available_at))).where(due)
     count, wait = connection.execute(totals).one()
     return count, float(wait or 0)
+
+
+def loops_by_status(connection: sa.Connection) -> dict[LoopStatus, int]:
+    counts = sa.select(loops.table.c.status, sa.func.count()).group_by(loops.table.c.status)
+    return {row[0]: row[1] for row in connection.execute(counts)}
 
 
 def live_loops_of_others(connection: sa.Connection, agents: Collection[str]) -> Sequence[Any]:

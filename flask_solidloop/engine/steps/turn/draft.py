@@ -9,6 +9,7 @@ from flask_solidloop.engine.state import transitions
 from flask_solidloop.engine.state.change import Change
 from flask_solidloop.engine.streaming.publisher import LiveText
 from flask_solidloop.llm.chat import Reply, Usage
+from flask_solidloop.llm.exchange import Exchange
 from flask_solidloop.llm.provider import Provider
 from flask_solidloop.redaction import WireRecord
 from flask_solidloop.store.queries import events, live, messages
@@ -29,6 +30,8 @@ class Draft:
         """What the layers ended with, to keep for people if the turn fails."""
         self.exchanges: list[tuple[str, WireRecord]] = []
         """Those to log, each with its model."""
+        self.requests: list[tuple[Provider, Exchange]] = []
+        """All that were begun, for the metrics."""
         self.was_sent = False
         self.seconds = 0.0
         self._charges: list[tuple[Usage, Decimal | None]] = []

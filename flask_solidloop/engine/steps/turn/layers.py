@@ -158,6 +158,7 @@ class TurnLayers:
         commit_keeping_rows(self.step.session)
         transport = self.step.runtime.transport_of(self.step.loop.agent)
         self.exchange = exchange = Exchange(turn.provider, turn.request, transport)
+        self.draft.requests.append((turn.provider, exchange))
         if self.step.cancelled:
             exchange.abort()
         try:
