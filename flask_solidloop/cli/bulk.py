@@ -106,7 +106,7 @@ def _run(
     results, left = Counter[Result](), list[Attempt]()
     attempts = apply_to_each(runtime, control, condition, ids)
     with click.progressbar(
-        attempts, len(ids), show_pos=True, file=sys.stderr, hidden=not sys.stderr.isatty()
+        attempts, len(ids), label="Working", show_pos=True, file=sys.stderr
     ) as bar:
         for number, attempt in enumerate(bar, 1):
             results[attempt.result] += 1

@@ -48,6 +48,7 @@ def _while_read(body: Generator[str, None, None], environ: WSGIEnvironment) -> I
                 if wsgi_server.drop_if_stalled(environ, LONGEST_STALL):
                     return
                 yield text[start : start + _WRITE_BYTES]
+    wsgi_server.skip_lingering_close(environ)
 
 
 def _body(runtime: Runtime, viewer: Viewer, limits: ViewerLimits) -> Generator[str, None, None]:

@@ -1,6 +1,7 @@
 """What a stream needs of the WSGI server, and WSGI does not say: its threads and its socket."""
 
 import inspect
+import os
 import select
 import socket
 from contextlib import suppress
@@ -36,6 +37,22 @@ def drop_if_stalled(environ: WSGIEnvironment, seconds: float) -> bool:
     poller.register(client, select.POLLOUT)
     if poller.poll(1000 * seconds):
         return False
-    with suppress(OSError):
-        client.shutdown(socket.SHUT_RDWR)
+    _shut_down(client, socket.SHUT_RDWR)
     return True
+
+
+def skip_lingering_close(environ: WSGIEnvironment) -> None:
+    """If no request can follow on this connection, end its reading side.
+
+    Gunicorn would wait 2 s for the client to close it, in the thread that accepts all requests.
+    """
+    usual = "close" if environ.get("SERVER_PROTOCOL") == "HTTP/1.0" else ""
+    is_last = "close" in environ.get("HTTP_CONNECTION", usual).lower()
+    if is_last and (client := environ.get("gunicorn.socket")):
+        _shut_down(client, socket.SHUT_RD)
+
+
+def _shut_down(client: socket.socket, how: int) -> None:
+    """Through a duplicate, since a TLS socket's own `shutdown` also turns its encryption off."""
+    with suppress(OSError), socket.socket(fileno=os.dup(client.fileno())) as duplicate:
+        duplicate.shutdown(how)

@@ -35,9 +35,9 @@ class Figures:
     """How long one more viewer, who does read, then takes to get the long reply."""
 
 
-def request_for(loop_id: int, last_id: bytes = b"") -> bytes:
-    head = b"GET /chats/%d/stream HTTP/1.0\r\nHost: localhost\r\nLast-Event-ID: %s\r\n\r\n"
-    return head % (loop_id, last_id)
+def request_for(loop_id: int, last_id: bytes = b"", version: bytes = b"1.0") -> bytes:
+    head = b"GET /chats/%d/stream HTTP/%s\r\nHost: localhost\r\nLast-Event-ID: %s\r\n\r\n"
+    return head % (loop_id, version, last_id)
 
 
 async def browser(port: int, loop_id: int) -> None:
@@ -77,7 +77,7 @@ async def crowd(url: str, viewers: int, live_id: int, long_id: int) -> Figures:
                 tasks.append(asyncio.create_task(browser(port, live_id)))
             else:
                 client = unread.enter_context(socket.create_connection(("127.0.0.1", port)))
-                client.sendall(request_for(long_id))
+                client.sendall(request_for(long_id, version=b"1.1" if number % 4 else b"1.0"))
             await asyncio.sleep(JOINING_SECONDS)
         await asyncio.sleep(6)
         answered = len(pages)
@@ -104,7 +104,8 @@ def whole_reply(url: str) -> str:
 
 def measure(site: Site, threads: int, viewers: int) -> Figures:
     """Half of the viewers follow a live loop. The others ask for a 6 MB reply, and never read."""
-    script(agent := site.agent(), REPLY)
+    reply = {"choices": [{"message": {"content": REPLY}, "finish_reason": "stop"}]}
+    script(agent := site.agent(), httpx.Response(200, json=reply))
     long_id, live_id = site.run(agent).id, site.start(agent).id
     with TemporaryDirectory() as folder, Deployment(site.url, folder) as deployment:
         url = deployment.web(threads=threads)
