@@ -64,7 +64,7 @@ def _apply(
 
     try:
         with about_loop(loop_id), runtime.fresh_session():
-            commit_change(runtime, loop_id, edit, should_retry=never_retry, patience=0)
+            commit_change(runtime, loop_id, edit, should_retry=never_retry, lock_wait=0)
     except Exception as error:
         if isinstance(error, LoopLocked) or is_conflict(error):
             return Attempt(loop_id, Result.LOCKED, "Another transaction keeps it locked.")
