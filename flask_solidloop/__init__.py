@@ -15,6 +15,8 @@ from flask_solidloop.extension import SolidLoop
 from flask_solidloop.limits import Budget, Compaction
 from flask_solidloop.llm.chat import Call, ChatMessage, Finish, ModelRequest, Reply, ToolSpec, Usage
 from flask_solidloop.llm.dialect import Dialect, Target
+from flask_solidloop.llm.dialects.bedrock import Bedrock
+from flask_solidloop.llm.dialects.vertex import Vertex
 from flask_solidloop.llm.pricing import Price
 from flask_solidloop.llm.provider import Provider
 from flask_solidloop.llm.provider_errors import Fault, ProviderError
@@ -52,6 +54,7 @@ from flask_solidloop.web.auth import bearer_token
 
 __all__ = [
     "Agent",
+    "Bedrock",
     "Budget",
     "Call",
     "CallContext",
@@ -106,6 +109,7 @@ __all__ = [
     "Turn",
     "Update",
     "Usage",
+    "Vertex",
     "WaitingFor",
     "bearer_token",
     "parse_xml_tool_calls",

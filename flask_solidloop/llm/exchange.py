@@ -15,9 +15,10 @@ import httpx
 from flask_solidloop.content import storable
 from flask_solidloop.llm.chat import ModelRequest, Reply
 from flask_solidloop.llm.dialect import JSON
+from flask_solidloop.llm.dialects.cloud import CloudDialect
 from flask_solidloop.llm.http_connection import HttpConnection
 from flask_solidloop.llm.incoming import ReplyTooLarge, ResponseReader
-from flask_solidloop.llm.outgoing import http_request
+from flask_solidloop.llm.outgoing import http_request, sign_in
 from flask_solidloop.llm.provider import (
     Provider,
     address_of,
@@ -63,6 +64,7 @@ class Exchange:
         self._provider, self._request = switched(provider, request)
         self._is_switched = self._provider is not provider
         self._transport = transport or provider.transport
+        self._is_scripted = transport is not None
         self._lock = threading.Lock()
         self._aborted = False
         self._connection: HttpConnection | None = None
@@ -71,9 +73,12 @@ class Exchange:
     def open(self) -> None:
         """Send the request and wait for the response's headers."""
         provider = self._provider
-        self._key = key_of(provider, required=not (self._transport or self._request.headers))
+        required = not (self._transport or self._request.headers)
+        self._key = key_of(provider, required=required, is_scripted=self._is_scripted)
         self._prompt = Translation(provider, self._request)
         request = http_request(provider, self._prompt.request, self._key)
+        if not self._is_scripted:
+            sign_in(provider, request)
         self._body_bytes = len(request.content)
         secrets = [self._key, *credentials_in(self._request.params)]
         self._redact = redact = Redactor(address_of(provider).geturl(), request.headers, *secrets)
@@ -94,7 +99,7 @@ class Exchange:
                 self._connection = connection
             self._raise_if_aborted()
             self._response = response = connection.send(request)
-            self._body = ResponseReader(response)
+            self._body = ResponseReader(response, provider.dialect)
             self._record.status_code = response.status_code
             self._record.response_headers = redact.headers(response.headers)
             if not response.is_success:
@@ -201,7 +206,10 @@ class Exchange:
                 f"{self._provider.model!r} is retired, misspelt or closed to this key. Give its "
                 f"Provider a current model, then resume() the loop. Check base_url too: {where}"
             )
+        is_signed_in = "authorization" in self._record.request_headers and not self._key
         if error.status in (401, 403):
+            if is_signed_in and isinstance(self._provider.dialect, CloudDialect):
+                return "Check that the cloud's credentials are current, and may use this model."
             return "Check the key." if self._key else "No key was sent: pass api_key=."
         if error.status in (404, 405) and self._is_switched:
             return (

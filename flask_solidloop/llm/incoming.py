@@ -13,7 +13,8 @@ from httpx_sse import EventSource
 
 from flask_solidloop.decompression import pieces_of
 from flask_solidloop.exact_json import parse_float
-from flask_solidloop.llm.dialect import DONE, JSON
+from flask_solidloop.llm.dialect import DONE, JSON, Dialect
+from flask_solidloop.llm.dialects.cloud import CloudDialect
 from flask_solidloop.llm.provider_errors import ProviderError, cut_off, reported_error, words_of
 
 MAX_REPLY_BYTES = 16 * 2**20
@@ -37,8 +38,10 @@ class ReplyTooLarge(ProviderError):
 
 
 class ResponseReader:
-    def __init__(self, response: httpx.Response) -> None:
+    def __init__(self, response: httpx.Response, dialect: Dialect | None = None) -> None:
         self.chunks = pieces_of(response)
+        if isinstance(dialect, CloudDialect):
+            self.chunks = dialect.unframe(response, self.chunks)
         self.kept = bytearray()
         """The body so far, up to `MAX_REPLY_BYTES`, for the wire log."""
         self._size = self._size_at_event = 0

@@ -14,9 +14,11 @@ from flask_solidloop.content import storable_json
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.llm.chat import ModelRequest
 from flask_solidloop.llm.dialect import JSON, Target
+from flask_solidloop.llm.dialects.cloud import CloudDialect
 from flask_solidloop.llm.provider import (
     Provider,
     address_of,
+    may_sign_in,
 )
 
 _CONNECT_SECONDS = 10
@@ -54,6 +56,8 @@ def http_request(provider: Provider, request: ModelRequest, key: str | None) -> 
         headers[name.lower()] = value.strip()
 
     body = _with_params(dialect.encode(request, target), request.params)
+    if isinstance(dialect, CloudDialect):
+        body = dialect.adapt(body, headers)
     wait = provider.read_timeout
     timeout = {"connect": _CONNECT_SECONDS, "read": wait, "write": wait, "pool": wait}
     try:
@@ -62,6 +66,15 @@ def http_request(provider: Provider, request: ModelRequest, key: str | None) -> 
         )
     except httpx.InvalidURL:
         raise ConfigurationError(f"The base_url of {provider!r} is not a valid URL.") from None
+
+
+def sign_in(provider: Provider, request: httpx.Request) -> None:
+    """Check a cloud's settings, and add its credentials to a request that has no key."""
+    if isinstance(provider.dialect, CloudDialect):
+        signs_in = "authorization" not in request.headers and may_sign_in(provider)
+        provider.dialect.check(signs_in=signs_in)
+        if signs_in:
+            provider.dialect.sign_in(request)
 
 
 def _with_params(body: JSON, params: JSON) -> JSON:

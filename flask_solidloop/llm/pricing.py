@@ -85,6 +85,8 @@ def price_tables() -> Any:
 def find_listing(model: str, base_url: str) -> ListedModel | None:
     """The price of whoever runs `base_url`. For an unknown gateway, that of the model's maker."""
     tables = price_tables()
+    if model.startswith("arn:"):  # The ARN of a model or a profile at Bedrock ends in its id.
+        model = model.rpartition("/")[2]
     try:
         seller = tables.find_provider(None, None, base_url)
     except LookupError:

@@ -14,12 +14,14 @@ from urllib.parse import SplitResult, urlsplit
 
 import httpx
 
-from flask_solidloop.errors import ConfigurationError, did_you_mean
+from flask_solidloop.errors import ConfigurationError, SolidLoopError, did_you_mean
 from flask_solidloop.limits import in_seconds
 from flask_solidloop.llm.chat import Usage
 from flask_solidloop.llm.dialect import Dialect
 from flask_solidloop.llm.dialects import DIALECTS
+from flask_solidloop.llm.dialects.cloud import CloudDialect
 from flask_solidloop.llm.pricing import ListedModel, Price, cost_at, find_listing
+from flask_solidloop.llm.provider_errors import Fault, ProviderError
 
 _LOCAL_DOMAINS = (".localhost", ".local", ".internal", ".lan", ".home.arpa", ".svc", ".ts.net")
 
@@ -29,8 +31,8 @@ class Provider:
 
     Args:
         model: The model's name at that API.
-        dialect: "openai", "openai_responses", "anthropic", "gemini" or a `Dialect`. By default chat
-            completions, and Responses where the model demands that.
+        dialect: "openai", "openai_responses", "anthropic", "gemini", "bedrock", "vertex" or a
+            `Dialect`. By default chat completions, and Responses where the model demands that.
         base_url: By default from the dialect's environment variable, or else its vendor's.
         api_key: The key, or a function that returns it. By default from the environment, but never
             for a `base_url` given here.
@@ -113,13 +115,22 @@ class Provider:
         return listing.cost(usage) if listing else None
 
     def check(self) -> None:
-        """Raise `ConfigurationError` if the address is malformed or a needed key is missing."""
+        """Raise `ConfigurationError` if the address is malformed, or a key or setting is missing.
+
+        It uses no network, so it calls no `api_key` function and fetches no cloud's credentials.
+        """
         address_of(self)
-        if not callable(self._api_key):
-            key_of(self, required=self.transport is None and not self.headers)
+        has_key = callable(self._api_key) or key_of(
+            self, required=self.transport is None and not self.headers
+        )
+        if isinstance(self.dialect, CloudDialect):
+            has_header = any(str(name).lower() == "authorization" for name in self.headers)
+            self.dialect.check(signs_in=not (has_key or has_header) and may_sign_in(self))
 
     def _listing(self, model: str) -> ListedModel | None:
-        return find_listing(model, address_of(self).geturl())
+        # A cloud sets the price, also behind a private endpoint or a gateway.
+        cloud_url = isinstance(self.dialect, CloudDialect) and self.dialect.base_url
+        return find_listing(model, cloud_url or address_of(self).geturl())
 
     def _listed_price(self, model: str) -> ListedModel | None:
         """The listed price, but none for a local model: it only shares the sold one's name."""
@@ -145,10 +156,16 @@ def address_of(provider: Provider) -> SplitResult:
     )
 
 
-def key_of(provider: Provider, *, required: bool) -> str | None:
-    """The API key, read now. If `required`, a missing one raises, but only at the vendor's URL."""
+def key_of(provider: Provider, *, required: bool, is_scripted: bool = False) -> str | None:
+    """The API key, read now. If `required`, a missing one raises, but only at the vendor's URL.
+
+    For a scripted model an `api_key` function is not called, since it may fetch a token.
+    """
+    if is_scripted and callable(provider._api_key):
+        return None
+    required = required and not isinstance(provider.dialect, CloudDialect)
     variables = () if provider._base_url else provider.dialect.key_variables
-    key = provider._api_key() if callable(provider._api_key) else provider._api_key
+    key = _fetched(provider._api_key) if callable(provider._api_key) else provider._api_key
     if not isinstance(key, str | None):
         raise ConfigurationError(f"The api_key of {provider!r} is {type(key).__name__}, not str.")
     if not provider._api_key:
@@ -164,8 +181,33 @@ def key_of(provider: Provider, *, required: bool) -> str | None:
     return key or None
 
 
+def _fetched(api_key: Callable[[], str | None]) -> str | None:
+    """Call an `api_key` function. Its failure is retried, since it often asks a token service."""
+    try:
+        return api_key()
+    except SolidLoopError:
+        raise
+    except Exception as error:
+        # Its text is left out, since it may quote a secret.
+        words = f"The api_key function raised {type(error).__name__}. Call it yourself to see why."
+        raise ProviderError(words, Fault.TRANSIENT) from None
+
+
+def may_sign_in(provider: Provider) -> bool:
+    """Whether a cloud's credentials may go to the address.
+
+    Like a key, those from the environment never go to someone else's address given in code.
+    """
+    dialect = provider.dialect
+    return isinstance(dialect, CloudDialect) and (
+        dialect.has_own_credentials or not provider._base_url or is_official(provider)
+    )
+
+
 def is_official(provider: Provider) -> bool:
     """Whether requests go to the dialect's own vendor, and not to a gateway or a clone."""
+    if isinstance(provider.dialect, CloudDialect):
+        return bool(provider.dialect.own_hosts.fullmatch(address_of(provider).hostname or ""))
     return address_of(provider).hostname == urlsplit(provider.dialect.base_url or "").hostname
 
 

@@ -34,6 +34,8 @@ _OUT_OF_CREDIT = re.compile(
 _NO_SUCH_MODEL = re.compile(
     r"model_(not_found|decommissioned)|invalid(_model\b| model(:| name))|DeploymentNotFound"
     r"|not a valid model|No endpoints found for"
+    r"|model identifier is invalid|have access to the model|reached the end of its life"
+    r"|on-demand throughput isn"
     r"""|"model: |\bmodels?[ /]\S{0,100} ?(is |was |has been |does )?"""
     r"(not found|not exist|deprecated|decommissioned|retired|shut down|no longer available)",
     re.I,
@@ -160,9 +162,8 @@ def _message(report: Any) -> str:
         return " ".join(_message(item) or json.dumps(item) for item in report)
     if not isinstance(report, dict):
         return report if isinstance(report, str) else ""
-    words = next(
-        filter(None, (_message(report.get(k)) for k in ("error", "message", "detail"))), ""
-    )
+    keys = "error", "message", "Message", "detail"
+    words = next(filter(None, (_message(report.get(key)) for key in keys)), "")
     # OpenRouter says only "Provider returned error", and puts the cause beside it.
     if isinstance(metadata := report.get("metadata"), dict) and metadata.get("raw"):
         return f"{words}: {metadata['raw']}"

@@ -22,7 +22,7 @@ def response_to(request: httpx.Request, body: JSON, reply: Reply) -> httpx.Respo
     if write is None:
         raise TypeError(f"No built-in dialect posts to {path}. Script an httpx.Response for it.")
     whole, events = write(reply, reply.usage or Usage(), reply.model or body.get("model"))
-    if not (body.get("stream") or path.endswith(":streamGenerateContent")):
+    if not (body.get("stream") or path.endswith((":streamGenerateContent", "-response-stream"))):
         headers = {"content-type": "application/json"}
         return httpx.Response(200, headers=headers, content=_json(whole))
     frames = (_frame(event) for event in events)
@@ -186,6 +186,10 @@ def _parsed(arguments: str) -> JSON | str:
 _WRITERS = {
     "/chat/completions": _openai,
     "/messages": _anthropic,
+    "/invoke": _anthropic,
+    "/invoke-with-response-stream": _anthropic,
+    ":rawPredict": _anthropic,
+    ":streamRawPredict": _anthropic,
     "/responses": _responses,
     ":generateContent": _gemini,
     ":streamGenerateContent": _gemini,

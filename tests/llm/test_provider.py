@@ -46,7 +46,7 @@ def test_an_address_is_taken_as_people_write_it(dialect, base_url, url):
     ("key", "header"), [("ya29.token", "authorization"), ("AIzaKey", "x-goog-api-key")]
 )
 def test_vertex_takes_a_token_or_a_key(key, header):
-    request = http_sent(Provider("m", dialect="gemini", base_url=VERTEX, api_key=lambda: key))
+    request = http_sent(Provider("m", dialect="gemini", base_url=VERTEX, api_key=key))
     assert request.headers[header].endswith(key)
 
 

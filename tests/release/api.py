@@ -58,6 +58,8 @@ def members(cls):
     made = (
         {"__init__": cls.__init__} if _is_ours(cls.__init__) and not issubclass(cls, Enum) else {}
     )
+    if flask_solidloop.Dialect in cls.__mro__[1:]:
+        return made  # Users only construct a built-in dialect.
     return made | {
         name: found[name] for name in sorted(found) if name[0] != "_" or name in PROTOCOLS
     }
