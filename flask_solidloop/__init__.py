@@ -13,7 +13,17 @@ from flask_solidloop.errors import (
 )
 from flask_solidloop.extension import SolidLoop
 from flask_solidloop.limits import Budget, Compaction
-from flask_solidloop.llm.chat import Call, ChatMessage, Finish, ModelRequest, Reply, ToolSpec, Usage
+from flask_solidloop.llm.chat import (
+    Call,
+    ChatMessage,
+    Citation,
+    Finish,
+    ModelRequest,
+    ProviderCall,
+    Reply,
+    ToolSpec,
+    Usage,
+)
 from flask_solidloop.llm.dialect import Dialect, Target
 from flask_solidloop.llm.dialects.bedrock import Bedrock
 from flask_solidloop.llm.dialects.vertex import Vertex
@@ -60,6 +70,7 @@ __all__ = [
     "CallContext",
     "CallStatus",
     "ChatMessage",
+    "Citation",
     "Compaction",
     "ConfigurationError",
     "Dialect",
@@ -89,6 +100,7 @@ __all__ = [
     "Price",
     "Prompt",
     "Provider",
+    "ProviderCall",
     "ProviderError",
     "Pruned",
     "Reason",

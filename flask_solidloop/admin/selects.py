@@ -55,7 +55,7 @@ def messages(length: int) -> sa.Select[Any]:
     is_attachment = sa.cast('$[*] ? (@.type() == "object")', JSONPATH)
     attachments = sa.func.jsonb_path_query_array(sa.cast(message.parts, JSONB), is_attachment)
     return columns.add_columns(
-        *message["error", "meta"],
+        *message["error", "meta", "is_estimate", "citations", "provider_calls"],
         head(message.reasoning, length).label("reasoning"),
         sa.func.length(message.reasoning).label("reasoning_length"),
         attachments.label("attachments"),

@@ -16,6 +16,7 @@ from flask_solidloop.content import storable
 from flask_solidloop.llm.chat import ModelRequest, Reply
 from flask_solidloop.llm.dialect import JSON
 from flask_solidloop.llm.dialects.cloud import CloudDialect
+from flask_solidloop.llm.hosted_files import fetch_hosted_files
 from flask_solidloop.llm.http_connection import HttpConnection
 from flask_solidloop.llm.incoming import ReplyTooLarge, ResponseReader
 from flask_solidloop.llm.outgoing import http_request, sign_in
@@ -79,7 +80,7 @@ class Exchange:
         request = http_request(provider, self._prompt.request, self._key)
         if not self._is_scripted:
             sign_in(provider, request)
-        self._body_bytes = len(request.content)
+        self._sent, self._body_bytes = request, len(request.content)
         secrets = [self._key, *credentials_in(self._request.params)]
         self._redact = redact = Redactor(address_of(provider).geturl(), request.headers, *secrets)
         self.record = self._record = WireRecord(
@@ -135,6 +136,7 @@ class Exchange:
         self._connection.drain(self._response, self._body.chunks)
         self.close()
         self.reply = copy(reply)
+        fetch_hosted_files(reply, self._sent, self._transport)
         return reply
 
     def abort(self) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
@@ -11,6 +11,7 @@ from typing import Any
 
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.llm.chat import Usage
+from flask_solidloop.llm.dialect import JSON
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,12 +23,14 @@ class Price:
         output: For the completion.
         cached: For prompt tokens read from the cache. By default as `input`.
         cache_write: For prompt tokens written to the cache. By default as `input`.
+        searches: Dollars per thousand web searches that the provider runs.
     """
 
     input: Decimal | float | str
     output: Decimal | float | str
     cached: Decimal | float | str | None = None
     cache_write: Decimal | float | str | None = None
+    searches: Decimal | float | str | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -47,6 +50,7 @@ def cost_at(price: Price, usage: Usage) -> Decimal:
         (usage.cached, price.input if price.cached is None else price.cached),
         (usage.cache_write, price.input if price.cache_write is None else price.cache_write),
         (usage.completion, price.output),
+        (1000 * usage.billing.web_searches if usage.billing else 0, price.searches or 0),
     ]
     return sum((tokens * Decimal(str(rate)) for tokens, rate in items), Decimal()) / 1_000_000
 
@@ -62,16 +66,42 @@ class ListedModel:
     """Some entries have no price for tokens, which does not mean that they are free."""
 
     def cost(self, usage: Usage) -> Decimal:
+        usage = _consistent(usage)
+        totals = {
+            "input_tokens": usage.prompt,
+            "output_tokens": usage.completion,
+            "cache_read_tokens": usage.cached,
+            "cache_write_tokens": usage.cache_write,
+        }
+        if not (billing := usage.billing):
+            return self._price(totals, {})
+        totals |= {"web_searches": billing.web_searches, "storage_searches": billing.file_searches}
+        cost = self._detailed_price(totals, billing.api, billing.report, billing.options)
+        if billing.image_model and (artist := find_listing(billing.image_model[0], "")):
+            used = billing.image_model[1]
+            totals = {key: used.get(key) or 0 for key in ("input_tokens", "output_tokens")}
+            cost += artist._detailed_price(totals, ("openai", "images"), {"usage": used}, {})
+        return cost
+
+    def _detailed_price(
+        self, totals: JSON, api: tuple[str, str], report: JSON, options: JSON
+    ) -> Decimal:
+        """The report also has what is priced apart: one-hour cache writes, images and audio."""
+        reader = price_tables().find_provider(None, api[0], None)
+        try:
+            details = vars(reader.extract_usage(report, api_flavor=api[1])[1])
+            return self._price(details | totals, options)
+        except ValueError:  # It lacks a part, or its parts do not add up to its totals.
+            return self._price(totals, options)
+
+    def _price(self, units: JSON, options: JSON) -> Decimal:
         import genai_prices
 
-        usage = _consistent(usage)
-        tokens = genai_prices.Usage(
-            input_tokens=usage.prompt,
-            output_tokens=usage.completion,
-            cache_read_tokens=usage.cached,
-            cache_write_tokens=usage.cache_write,
+        used = genai_prices.Usage(**units)
+        priced = genai_prices.calc_price(
+            used, self.model, provider_id=self.seller, price_context=options
         )
-        return genai_prices.calc_price(tokens, self.model, provider_id=self.seller).total_price
+        return priced.total_price
 
 
 def price_tables() -> Any:
@@ -106,4 +136,4 @@ def _consistent(usage: Usage) -> Usage:
     """Correct a usage that reports more cached tokens than the prompt had, as some providers do."""
     cached = min(usage.cached, usage.prompt)
     written = min(usage.cache_write, usage.prompt - cached)
-    return Usage(usage.prompt, usage.completion, cached, written)
+    return replace(usage, cached=cached, cache_write=written)

@@ -111,6 +111,8 @@ class Provider:
             return None
         if self.price:
             return cost_at(self.price, usage)
+        if usage.billing and usage.billing.cost is not None:
+            return usage.billing.cost
         listing = self._listed_price(model or self.model) or self._listed_price(self.model)
         return listing.cost(usage) if listing else None
 

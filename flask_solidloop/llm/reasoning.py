@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 
-from flask_solidloop.content import text_of
+from flask_solidloop.content import attachments_of, text_of
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.llm.chat import ChatMessage, ModelRequest, is_paused
 from flask_solidloop.llm.dialect import JSON, Dialect
+from flask_solidloop.llm.provider_tools import as_plain_text
 from flask_solidloop.llm.think_tags import GAP
 
 STRATEGIES = frozenset({"echo", "anthropic_signed", "gemini_signed", "xml", "xml!"})
@@ -15,7 +16,10 @@ STRATEGIES = frozenset({"echo", "anthropic_signed", "gemini_signed", "xml", "xml
 
 _STALE = "stale_reasoning_through "
 _REFUSES_SIGNATURE = re.compile(
-    r"signature|encrypted.content|thinking\W{1,3}blocks?|type 'reasoning'|'reasoning' item", re.I
+    r"signature|encrypted.content|thinking\W{1,3}blocks?|type 'reasoning'|'reasoning' item"
+    # Or another part that only the provider can read: its own tools' calls, results and citations.
+    r"|srvtoolu_|server_tool_use|encrypted_index|container.{0,40}expired|item with id",
+    re.I,
 )
 
 
@@ -39,16 +43,23 @@ class ReasoningReplay:
         text, reasoning = text_of(message.content), message.reasoning
         text = "" if text.isspace() else text
         native = message.native if own and message.native else {}
-        if not native and not reasoning:
+        has_extras = (
+            message.provider_calls or message.citations or not isinstance(message.content, str)
+        )
+        if not native and not reasoning and not has_extras:
             return text, None
 
         blocks, came_in_tags = None, False
         if own and is_paused(message):
             blocks = native.get("blocks")
-        elif text or message.tool_calls:
+        elif text or message.tool_calls or attachments_of(message.content):
             came_in_tags = GAP in native and "echo" in self._strategies
             stored = None if native.get("turn") in self._stale else native.get("blocks")
             blocks = self._dialect.carry(stored, reasoning, self._request)
+        # Its own provider needs no notes, unless blocks that it wrote are left out.
+        is_complete = own and (blocks or not native.get("blocks")) and (text or blocks)
+        if has_extras and not is_complete:
+            text = as_plain_text(message)
         inline = bool(reasoning) and (
             came_in_tags or "xml!" in self._strategies or ("xml" in self._strategies and not blocks)
         )

@@ -11,7 +11,16 @@ import secrets
 from collections.abc import Iterator
 from dataclasses import replace
 
-from flask_solidloop.content import Content, Document, Image, Part, inlined, storable, storable_json
+from flask_solidloop.content import (
+    Content,
+    Document,
+    Image,
+    Part,
+    attachments_of,
+    inlined,
+    storable,
+    storable_json,
+)
 from flask_solidloop.llm.arguments import parse_arguments, tidy_arguments
 from flask_solidloop.llm.chat import (
     Call,
@@ -20,6 +29,7 @@ from flask_solidloop.llm.chat import (
     ModelRequest,
     Reply,
     ToolSpec,
+    forget_spans,
     is_paused,
 )
 from flask_solidloop.llm.names import PORTABLE_ID, SHORT_ID, CallIds, ToolNames
@@ -29,11 +39,14 @@ from flask_solidloop.llm.provider import (
     is_official,
 )
 from flask_solidloop.llm.provider_errors import AttachmentRefused, Fault, ProviderError
+from flask_solidloop.llm.provider_tools import as_plain_text
 from flask_solidloop.llm.quirks import origin_of, quirks_of, scoped
 from flask_solidloop.llm.reasoning import ReasoningReplay
 from flask_solidloop.llm.think_tags import move_to_reasoning
 from flask_solidloop.llm.tool_schemas import simplified, with_object_root
 
+_DRAW = ("gemini", "openai_responses")
+"""The dialects in which a model gets its own images back."""
 _SCHEMA_INSTRUCTION = (
     "When you give your final answer, write only JSON that fits this schema, "
     "with no other text and no code fence:\n"
@@ -72,6 +85,8 @@ class Translation:
         lessons: list[str | None] = [error.quirk]
         if error.status in (400, 422) and error.fault is Fault.PERMANENT:
             lessons += self._quirks_suggested_by(str(error))
+        elif error.status == 404 and "item with id" in str(error).lower():
+            lessons.append(self._reasoning.learn(str(error)))
         if isinstance(error, AttachmentRefused):
             lessons.append(self._omissions.after_refusal())
         elif error.status == 413:
@@ -81,7 +96,10 @@ class Translation:
 
     def receive(self, reply: Reply) -> None:
         """Make a reply ready to store, in place."""
+        text = reply.content
         move_to_reasoning(reply)
+        if reply.content != text:
+            forget_spans(reply)
         reply.content, reply.reasoning = storable(reply.content), storable(reply.reasoning)
         reply.refusal = reply.refusal and storable(reply.refusal)
         reply.model = storable(str(reply.model or self._provider.model))
@@ -95,7 +113,8 @@ class Translation:
             calls[call_id] = Call(call_id, self._names.from_wire(storable(call.name)), arguments)
         reply.tool_calls = list(calls.values())
         # An unusual id may mean something to its maker, who must be known to get it back.
-        if reply.native or not all(map(PORTABLE_ID.fullmatch, calls)):
+        has_extras = reply.provider_calls or reply.citations or reply.files
+        if reply.native or has_extras or not all(map(PORTABLE_ID.fullmatch, calls)):
             reply.native = storable_json(reply.native or {}) | {
                 "provider": self._origin,
                 "model": self._provider.model,
@@ -157,7 +176,12 @@ class Translation:
         own = message.native is not None and message.native.get("provider") == self._origin
         content, native = self._reasoning.replay(message, own)
         calls = tuple([self._call(call, own) for call in message.tool_calls])
-        return ChatMessage("assistant", content, message.reasoning, calls, native)
+        turn = ChatMessage("assistant", content, message.reasoning, calls, native)
+        if _has_blocks(turn):
+            turn.provider_calls, turn.citations = message.provider_calls, message.citations
+            if (files := attachments_of(message.content)) and self._provider.dialect.name in _DRAW:
+                turn.content = [content, *(f for f in files if self._omissions.applied_to(f) is f)]
+        return turn
 
     def _call(self, call: Call, own: bool) -> Call:
         form = SHORT_ID if "short_ids" in self.request.quirks else None if own else PORTABLE_ID
@@ -192,7 +216,8 @@ def _drop_unfinished_blocks(history: list[ChatMessage]) -> None:
     start = len(history)
     while start and is_paused(history[start - 1]):
         start -= 1
-    history[start:] = [ChatMessage("assistant", t.content) for t in history[start:] if t.content]
+    texts = [as_plain_text(turn) for turn in history[start:]]
+    history[start:] = [ChatMessage("assistant", text) for text in texts if text]
 
 
 def _has_blocks(turn: ChatMessage) -> bool:
@@ -201,7 +226,7 @@ def _has_blocks(turn: ChatMessage) -> bool:
 
 def _readable(message: ChatMessage) -> ChatMessage:
     """Providers refuse blank parts, a picture sent as a file, and a PDF sent as a picture."""
-    if isinstance(message.content, str):
+    if isinstance(message.content, str) or message.role == "assistant":
         return message
     parts: list[Part] = []
     for part in inlined(message.content):

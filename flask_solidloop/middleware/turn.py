@@ -10,8 +10,11 @@ from flask_solidloop.llm.xml_calls import extract_xml_calls
 from flask_solidloop.middleware.stack import Next
 from flask_solidloop.store.models import Loop
 
-# Providers refuse these in a request that has no tools.
-_TOOL_PARAMS = ("tool_choice", "parallel_tool_calls", "toolConfig", "tool_config")
+# A summary needs none of the provider's own tools, and without tools it refuses the rest.
+_TOOL_PARAMS = (
+    *("tools", "web_search_options", "container", "max_tool_calls"),
+    *("tool_choice", "parallel_tool_calls", "toolConfig", "tool_config"),
+)
 
 
 class Turn:

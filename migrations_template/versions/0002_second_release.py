@@ -27,7 +27,12 @@ _COLUMNS = {
         "has_unknown_outcomes boolean NOT NULL DEFAULT false",
         "subject_gone boolean NOT NULL DEFAULT false",
     ],
-    "messages": ["output json"],
+    "messages": [
+        "output json",
+        "citations json",
+        "provider_calls json",
+        "is_estimate boolean NOT NULL DEFAULT false",
+    ],
     "workers": ["server_started_at timestamptz", "is_dead boolean NOT NULL DEFAULT false"],
 }
 _INDEXES = ["tool_calls_in_doubt ON solid_loop.tool_calls (loop_id) WHERE in_doubt"]

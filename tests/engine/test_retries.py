@@ -176,4 +176,4 @@ def test_a_provider_that_reports_no_usage_still_meets_the_budget(site):
     loop = site.run(agent)
     site.commit(loop.send("More"))
     run_jobs()
-    assert (loop.reason, loop.tokens_total) == ("budget", 0)
+    assert (loop.reason, loop.messages[1].is_estimate) == ("budget", True)

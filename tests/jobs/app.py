@@ -67,7 +67,7 @@ def refund() -> str:
 
 @solidloop.agent
 class Support(Agent):
-    provider = Provider("test", base_url=app.config["MODEL_URL"])
+    provider = Provider("test", base_url=app.config["MODEL_URL"], **app.config.get("PROVIDER", {}))
     mcps = [tools]
 
 

@@ -30,7 +30,10 @@ def user(content="Hi"):
 def turn_of(reply):
     """The message that a loop would read back from its store."""
     native = json.loads(json.dumps(reply.native))
-    return ChatMessage("assistant", reply.content, reply.reasoning, tuple(reply.tool_calls), native)
+    content = [reply.content, *reply.files] if reply.files else reply.content
+    turn = ChatMessage("assistant", content, reply.reasoning, tuple(reply.tool_calls), native)
+    turn.provider_calls, turn.citations = tuple(reply.provider_calls), tuple(reply.citations)
+    return turn
 
 
 def result(call, content="ok", is_error=False):

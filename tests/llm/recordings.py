@@ -2,6 +2,8 @@
 
 import json
 import os
+import random
+from itertools import pairwise
 from pathlib import Path
 
 import httpx
@@ -34,6 +36,16 @@ def provider_of(recording, pieces=None):
         stream=recording["stream"],
         transport=httpx.MockTransport(answer),
     )
+
+
+def splits_of(recording):
+    """The response's body whole, and in pieces that end anywhere, inside characters too."""
+    body = recording["response"]["body"].encode()
+    chance = random.Random(body)
+    yield [body]
+    for count in (3, 150):
+        cuts = sorted(chance.sample(range(1, len(body)), min(count, len(body) - 1)))
+        yield [body[start:end] for start, end in pairwise([0, *cuts, len(body)])]
 
 
 def walk(value, path=()):

@@ -33,7 +33,7 @@ def test_it_runs_a_loop_with_tools_reasoning_and_retries(site, gateway, acme):
     agent = site.agent(provider=gateway.provider(acme, api_key="acme-key"))
     loop = through_retries(site, site.run(agent))
 
-    assert (loop.output, loop.tokens_total) == ("It has shipped.", 24)
+    assert (loop.output, sum(m.tokens_total for m in loop.messages)) == ("It has shipped.", 24)
     assert loop.messages[-1].meta["reasoning_carried"]["messages"] == 1
     last = gateway.requests[-1]
     assert (last.url.path, last.headers["authorization"]) == ("/chat", "Bearer acme-key")

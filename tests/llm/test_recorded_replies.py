@@ -1,5 +1,4 @@
 import random
-from itertools import pairwise
 
 import pytest
 
@@ -7,21 +6,12 @@ from flask_solidloop.llm.arguments import parse_arguments
 from flask_solidloop.llm.chat import Finish
 from flask_solidloop.llm.provider_errors import Fault
 from tests.llm.asking import ask, failure
-from tests.llm.recordings import RECORDINGS, needs_recordings, provider_of, signatures_in
+from tests.llm.recordings import RECORDINGS, needs_recordings, provider_of, signatures_in, splits_of
 
 pytestmark = needs_recordings
 
 REPLIES = [name for name, each in RECORDINGS.items() if "error" not in each["expected"]]
 ERRORS = [name for name in RECORDINGS if name not in REPLIES]
-
-
-def splits(name):
-    """The body whole, and in pieces that end anywhere, inside characters too."""
-    body, chance = RECORDINGS[name]["response"]["body"].encode(), random.Random(name)
-    yield [body]
-    for count in (3, 150):
-        cuts = sorted(chance.sample(range(1, len(body)), min(count, len(body) - 1)))
-        yield [body[start:end] for start, end in pairwise([0, *cuts, len(body)])]
 
 
 def finish_of(expected):
@@ -45,7 +35,7 @@ def test_a_reply_is_read_as_the_official_sdk_reads_it(name):
     if expected["content"].startswith("<think>"):  # The SDKs leave these tags in the text.
         thought, _, answer = expected["content"].removeprefix("<think>").partition("</think>")
         expected = expected | {"content": answer.lstrip(), "reasoning": thought}
-    for pieces in splits(name):
+    for pieces in splits_of(RECORDINGS[name]):
         heard, reply = heard_and_read(provider_of(RECORDINGS[name], pieces))
 
         assert (reply.content, reply.reasoning) == (expected["content"], expected["reasoning"])
@@ -72,7 +62,7 @@ def fault_of(name, status):
 @pytest.mark.parametrize("name", ERRORS)
 def test_an_error_is_sorted_and_keeps_the_providers_words(name):
     expected = RECORDINGS[name]["expected"]["error"]
-    for pieces in splits(name):
+    for pieces in splits_of(RECORDINGS[name]):
         error = failure(provider_of(RECORDINGS[name], pieces))
 
         assert expected["message"] in str(error)

@@ -19,7 +19,12 @@ from flask_solidloop.llm.provider import Provider, address_of
 
 Attributes = dict[str, Any]
 
-_PROVIDERS_BY_DIALECT = {"openai_responses": "openai", "gemini": "gcp.gen_ai"}
+_PROVIDERS_BY_DIALECT = {
+    "openai_responses": "openai",
+    "gemini": "gcp.gen_ai",
+    "bedrock": "aws.bedrock",
+    "vertex": "gcp.vertex_ai",
+}
 _PROVIDERS_BY_HOST = {
     "generativelanguage.googleapis.com": "gcp.gemini",
     "aiplatform.googleapis.com": "gcp.vertex_ai",

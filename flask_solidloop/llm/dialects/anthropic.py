@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
 
 from flask_solidloop.content import Content, Image, Part, parts_of
 from flask_solidloop.llm.arguments import parse_arguments
@@ -14,7 +17,9 @@ from flask_solidloop.llm.dialects.fields import tokens
 from flask_solidloop.llm.dialects.layout import laid_out
 
 DEFAULT_MAX_TOKENS = 16_384
-"""The API demands a limit. A thinking budget is added to it."""
+"""The API demands a limit. This one, plus any thinking budget, is for a model that is not known."""
+
+_CLAUDE_VERSION = re.compile(r"claude-[a-z]+-(\d{1,2})(?:[-.](\d{1,2}))?(?!\d)")
 
 
 class Anthropic(Dialect):
@@ -31,7 +36,7 @@ class Anthropic(Dialect):
         return {"anthropic-version": "2023-06-01"} | ({"x-api-key": api_key} if api_key else {})
 
     def encode(self, request: ModelRequest, target: Target) -> JSON:
-        limit = DEFAULT_MAX_TOKENS + tokens(request.params, "thinking", "budget_tokens")
+        limit = _max_tokens(target.model, request)
         body: JSON = {"model": target.model, "stream": target.stream, "max_tokens": limit}
         if "no_cache_control" not in request.quirks:
             # At the top level the breakpoint moves by itself, and no earlier message changes.
@@ -48,6 +53,8 @@ class Anthropic(Dialect):
         if request.output_schema is not None:
             schema = narrowed(request.output_schema)
             body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+        if container := _container(request):
+            body["container"] = container
         body["messages"] = _messages(request.messages)
         return body
 
@@ -58,7 +65,39 @@ class Anthropic(Dialect):
         return anthropic_reply.read_stream(events, on_text)
 
     def learn(self, refusal: str, request: ModelRequest) -> str | None:
+        if "max_tokens" in refusal and "max_tokens" not in request.params:
+            return "low_max_tokens"
+        if "container" in refusal.lower() and _container(request):
+            return f"no_container {_last_container(request)['id']}"
         return "no_cache_control" if "cache_control" in refusal else None
+
+
+def _max_tokens(model: str, request: ModelRequest) -> int:
+    """All that the model may write. Before version 4.5 that had to fit beside the prompt."""
+    found = _CLAUDE_VERSION.search(model)
+    version = (int(found[1]), int(found[2] or 0)) if found else (0, 0)
+    if version >= (4, 5) and "low_max_tokens" not in request.quirks:
+        return 64_000 if version == (4, 5) else 128_000
+    return DEFAULT_MAX_TOKENS + tokens(request.params, "thinking", "budget_tokens")
+
+
+def _container(request: ModelRequest) -> str | JSON | None:
+    """The container in which the provider last ran code, so that its files are still there."""
+    last = _last_container(request)
+    if (
+        not last
+        or not request.params.get("tools")
+        or f"no_container {last['id']}" in request.quirks
+    ):
+        return None
+    if last.get("expires_at") and datetime.fromisoformat(last["expires_at"]) < datetime.now(UTC):
+        return None
+    return {"id": last["id"]} if isinstance(request.params.get("container"), dict) else last["id"]
+
+
+def _last_container(request: ModelRequest) -> Any:
+    natives = (message.native for message in reversed(request.messages) if message.native)
+    return next((native["container"] for native in natives if "container" in native), None)
 
 
 def _add_shared_breakpoints(body: JSON, params: JSON) -> None:
@@ -96,9 +135,14 @@ def _assistant(message: ChatMessage) -> Iterator[JSON]:
             yield fields
         elif isinstance(held, Call):
             arguments = parse_arguments(held.arguments)
-            yield {"type": "tool_use", "id": held.id, "name": held.name, "input": arguments}
-        else:
-            yield from _blocks(held)
+            yield {
+                "type": "tool_use",
+                "id": held.id,
+                "name": held.name,
+                "input": arguments,
+            } | fields
+        elif isinstance(held, str):
+            yield from (block | fields for block in _blocks(held))
 
 
 def _result(message: ChatMessage, call: Call) -> JSON:

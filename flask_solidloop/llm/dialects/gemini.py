@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import base64
+import re
 from collections.abc import Iterator
 from urllib.parse import quote
 
-from flask_solidloop.content import Content, Part, attachments_of, parts_of, text_of
+from flask_solidloop.content import Attachment, Content, Part, attachments_of, parts_of, text_of
 from flask_solidloop.llm.arguments import parse_arguments
 from flask_solidloop.llm.chat import Call, ChatMessage, ModelRequest, Reply
 from flask_solidloop.llm.dialect import JSON, Dialect, OnText, Target
@@ -58,6 +59,10 @@ class Gemini(Dialect):
                 for t in request.tools
             ]
             body["tools"] = [{"functionDeclarations": functions}]
+            # Without it, Google refuses its own tools beside ours. Vertex has no such field.
+            may_mix = not _is_vertex(target) and "no_server_tool_parts" not in request.quirks
+            if request.params.get("tools") and may_mix:
+                body["toolConfig"] = {"includeServerSideToolInvocations": True}
         if request.output_schema is not None:
             body["generationConfig"] = {
                 "responseMimeType": "application/json",
@@ -71,6 +76,12 @@ class Gemini(Dialect):
 
     def decode_stream(self, events: Iterator[JSON], on_text: OnText) -> Reply:
         return gemini_reply.read_stream(events, on_text)
+
+    def learn(self, refusal: str, request: ModelRequest) -> str | None:
+        is_refused = re.search(
+            r"include.?server.?side|tool call context circulation", refusal, re.I
+        )
+        return "no_server_tool_parts" if is_refused else None
 
 
 def _is_vertex(target: Target) -> bool:
@@ -116,6 +127,10 @@ def _model_parts(
             parts.append(part)
         elif held is None:
             parts.append(fields)
+        elif isinstance(held, Attachment):
+            parts.append(
+                {"inlineData": {"mimeType": held.media_type, "data": held.base64}} | fields
+            )
         elif held:
             parts.append({"text": held, **fields})
     return parts

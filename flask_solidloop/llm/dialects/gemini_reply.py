@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
+import re
+from base64 import urlsafe_b64decode
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
+from flask_solidloop.content import Document, Image
 from flask_solidloop.llm.arguments import as_text
-from flask_solidloop.llm.chat import Call, Finish, Reply, Usage
+from flask_solidloop.llm.chat import Billing, Call, Finish, ProviderCall, Reply, Usage
 from flask_solidloop.llm.dialect import DONE, JSON, OnText
-from flask_solidloop.llm.dialects.fields import tokens
-from flask_solidloop.llm.dialects.layout import call_slot, text_slot, verbatim
+from flask_solidloop.llm.dialects.fields import generated_file, tokens
+from flask_solidloop.llm.dialects.gemini_grounding import Grounding
+from flask_solidloop.llm.dialects.layout import (
+    call_slot,
+    file_slot,
+    has_verbatim,
+    text_slot,
+    verbatim,
+)
 from flask_solidloop.llm.dialects.stop_reasons import finished
 from flask_solidloop.llm.provider_errors import cut_off
+from flask_solidloop.llm.provider_tools import readable
 
 
 def read_body(body: JSON) -> Reply:
@@ -40,6 +53,9 @@ class _Turn:
         self._reasoning: list[str] = []
         self._calls: list[Call] = []
         self._layout: list[JSON] = []
+        self._files: list[Image | Document] = []
+        self._ran: list[ProviderCall] = []
+        self._grounding = Grounding()
         self._usage: JSON = {}
         self._model: str | None = None
 
@@ -55,13 +71,14 @@ class _Turn:
                 continue
             for part in (candidate.get("content") or {}).get("parts") or ():
                 self._add_part(part)
+            self._grounding.add(candidate)
             if (reason := candidate.get("finishReason")) and "UNSPECIFIED" not in reason:
                 self.reason, self._explanation = reason, candidate.get("finishMessage")
 
     def reply(self) -> Reply:
         signed = any("thoughtSignature" in entry["fields"] for entry in self._layout)
         native = {
-            "blocks": self._layout if signed else None,
+            "blocks": self._layout if signed or has_verbatim(self._layout) else None,
             "unsigned": bool(self._calls) and not signed,
             "ids": any(call.id for call in self._calls),
         }
@@ -69,10 +86,16 @@ class _Turn:
             content="".join(self._content),
             reasoning="".join(self._reasoning),
             tool_calls=self._calls,
-            usage=_usage(self._usage) if self._usage else None,
+            usage=_usage(self._usage, self._billed_searches()) if self._usage else None,
+            files=self._files,
             model=self._model,
             native={key: value for key, value in native.items() if value} or None,
         )
+        known = {call.name for call in self._ran}
+        reply.provider_calls = self._ran + [
+            c for c in self._grounding.calls() if c.name not in known
+        ]
+        reply.citations = list(self._grounding.citations(reply.content))
         # Google keeps adding reasons, nearly all of them filters.
         return finished(reply, self.reason, self._explanation, unknown=Finish.REFUSED)
 
@@ -92,8 +115,34 @@ class _Turn:
             self._on_text("reasoning", text)
         elif "text" in part:
             self._add_text(text, signed)
-        elif signed:
+        elif (inline := part.get("inlineData")) and inline.get("data"):
+            file = generated_file(urlsafe_b64decode(inline["data"]), inline.get("mimeType") or "")
+            self._files.append(file)
+            self._layout.append(file_slot(file, signed))
+        elif part:
             self._layout.append(verbatim(part))
+            for kind in part.keys() - {"thoughtSignature", "thought", "partMetadata"}:
+                self._add_provider_part(kind, part[kind])
+
+    def _add_provider_part(self, kind: str, value: Any) -> None:
+        if kind == "executableCode":
+            self._ran.append(ProviderCall("code_execution", readable(value)))
+        elif kind == "toolCall":
+            name = str(value.get("toolType") or kind).lower().removesuffix("_web")
+            self._ran.append(ProviderCall(name, readable(value.get("args"))))
+            if name == "google_search":
+                self._grounding.queries |= dict.fromkeys(
+                    (value.get("args") or {}).get("queries") or ()
+                )
+        elif kind in ("codeExecutionResult", "toolResponse") and self._ran:
+            self._ran[-1] = replace(self._ran[-1], output=readable(value.get("response", value)))
+        else:
+            self._ran.append(ProviderCall(kind, output=readable(value)))
+
+    def _billed_searches(self) -> int:
+        """Since Gemini 3 each query is billed. Before, each request that searched was."""
+        queries = len(self._grounding.queries)
+        return min(queries, 1) if re.search(r"gemini-[12]\b", self._model or "") else queries
 
     def _add_text(self, text: str, signed: JSON) -> None:
         """Streamed pieces make one part, whichever of them bore its signature."""
@@ -109,9 +158,12 @@ class _Turn:
         self._on_text("content", text)
 
 
-def _usage(usage: JSON) -> Usage:
+def _usage(usage: JSON, searches: int) -> Usage:
+    tier = str(usage.get("serviceTier") or usage.get("trafficType")).lower().rpartition("_")[2]
+    report = {"usageMetadata": usage}
     return Usage(
-        prompt=tokens(usage, "promptTokenCount"),
+        prompt=tokens(usage, "promptTokenCount") + tokens(usage, "toolUsePromptTokenCount"),
         completion=tokens(usage, "candidatesTokenCount") + tokens(usage, "thoughtsTokenCount"),
         cached=tokens(usage, "cachedContentTokenCount"),
+        billing=Billing(("google", "default"), report, {"service_tier": tier}, searches),
     )

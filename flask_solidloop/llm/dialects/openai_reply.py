@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from flask_solidloop.llm.chat import Call, Reply, Usage
+from flask_solidloop.content import Document, Image
+from flask_solidloop.llm.arguments import as_text
+from flask_solidloop.llm.chat import Billing, Call, Citation, ProviderCall, Reply, Usage
 from flask_solidloop.llm.dialect import DONE, JSON, OnText
-from flask_solidloop.llm.dialects.fields import tokens
+from flask_solidloop.llm.dialects.fields import citation, file_in_data_url, reported_cost, tokens
 from flask_solidloop.llm.dialects.openai_calls import CallAssembler
 from flask_solidloop.llm.dialects.stop_reasons import finished
 from flask_solidloop.llm.provider_errors import cut_off, reported_error
+from flask_solidloop.llm.provider_tools import readable
 
 THINKING_PARTS = "thinking_parts"
 """Stands in a turn's `fields` for Mistral's way: typed parts inside `content`."""
@@ -56,10 +59,18 @@ class _Turn:
         self._usage: JSON | None = None
         self._model: str | None = None
         self._has_choice = False
+        self._service_tier: str | None = None
+        self._files: list[Image | Document] = []
+        self._ran: list[ProviderCall] = []
+        self._citations: list[Citation] = []
+        self._sources: list[Any] = []
 
     def add(self, chunk: JSON, key: str) -> None:
         self._model = chunk.get("model") or self._model
         self._usage = chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage") or self._usage
+        self._service_tier = chunk.get("service_tier") or self._service_tier
+        # Perplexity repeats its whole list of sources in each chunk.
+        self._sources = chunk.get("search_results") or chunk.get("citations") or self._sources
         for choice in chunk.get("choices") or ():
             if choice.get("index") and key == "delta":
                 continue
@@ -79,7 +90,11 @@ class _Turn:
             reasoning="".join(self._reasoning or in_details),
             tool_calls=[Call(call.id, call.name, call.arguments) for call in self._calls.calls],
             refusal="".join(self._refusal) or None,
-            usage=_usage(self._usage) if self._usage else None,
+            usage=_usage(self._usage, self._service_tier) if self._usage else None,
+            files=self._files,
+            provider_calls=self._ran,
+            citations=self._citations
+            or [citation(s if isinstance(s, dict) else {"url": s}) for s in self._sources],
             model=self._model,
             native={"blocks": blocks} if (blocks := self._blocks()) else None,
         )
@@ -96,6 +111,17 @@ class _Turn:
             self._add_content(content)
         if refusal := delta.get("refusal"):
             self._refusal.append(refusal)
+        for note in delta.get("annotations") or ():
+            if isinstance(fields := note.get(note.get("type")), dict):
+                self._add_annotation(note["type"], fields)
+        for image in delta.get("images") or ():
+            self._add_other_part(image)
+        for tool in delta.get("executed_tools") or ():  # Groq's own tools.
+            if tool.get("output") is not None:
+                given, output = readable(tool.get("arguments")), readable(tool["output"])
+                self._ran.append(ProviderCall(tool.get("type") or "tool", given, output))
+        if audio := delta.get("audio"):
+            self._add_other_part({"type": "audio", **audio})
         self._extra = delta.get("extra_content") or self._extra
         for position, call in enumerate(delta.get("tool_calls") or ()):
             index = call.get("index") if key == "delta" else position
@@ -112,8 +138,23 @@ class _Turn:
                 if not isinstance(thought, str):
                     thought = "".join(piece.get("text") or "" for piece in thought)
                 self._add_reasoning_text(THINKING_PARTS, thought)
+            elif "text" in part:
+                self._add_content(part["text"] or "")
             else:
-                self._add_content(part.get("text") or "")
+                self._add_other_part(part)
+
+    def _add_annotation(self, kind: str, fields: JSON) -> None:
+        if kind.endswith("citation"):
+            self._citations.append(citation(fields))
+        else:
+            self._ran.append(ProviderCall(kind, output=readable(fields)))
+
+    def _add_other_part(self, part: JSON) -> None:
+        image = part.get("image_url")
+        if file := file_in_data_url(image.get("url") if isinstance(image, dict) else image):
+            self._files.append(file)
+        else:
+            self._ran.append(ProviderCall(str(part.get("type")), output=as_text(part)))
 
     def _add_reasoning_text(self, field: str, text: str) -> None:
         self._field = field
@@ -152,7 +193,7 @@ class _Turn:
         return {key: value for key, value in blocks.items() if value}
 
 
-def _usage(usage: JSON) -> Usage:
+def _usage(usage: JSON, service_tier: str | None) -> Usage:
     prompt = tokens(usage, "prompt_tokens")
     # Gemini and xAI leave reasoning out of `completion_tokens`, and bill for it.
     rest = tokens(usage, "total_tokens") - prompt if prompt else 0
@@ -163,4 +204,11 @@ def _usage(usage: JSON) -> Usage:
         or max(tokens(usage, key) for key in _CACHED_ELSEWHERE),
         cache_write=tokens(usage, "prompt_tokens_details", "cache_write_tokens")
         or tokens(usage, "cache_creation_input_tokens"),
+        billing=Billing(
+            ("openai", "chat"),
+            {"usage": usage},
+            {"service_tier": service_tier},
+            web_searches=tokens(usage, "server_tool_use_details", "web_search_requests"),
+            cost=reported_cost(usage),
+        ),
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from flask_solidloop.content import Content, Image, Part, attachments_of, text_of
+from flask_solidloop.content import Attachment, Content, Image, Part, attachments_of, text_of
 from flask_solidloop.llm.chat import Call, ChatMessage, ModelRequest, Reply
 from flask_solidloop.llm.dialect import JSON, Dialect, OnText, Target
 from flask_solidloop.llm.dialects import responses_reply
@@ -29,6 +29,10 @@ class OpenAIResponses(Dialect):
         body: JSON = {"model": target.model, "stream": target.stream, "store": False}
         if "no_include" not in request.quirks:
             body["include"] = ["reasoning.encrypted_content"]
+            if any(
+                tool.get("type") == "code_interpreter" for tool in request.params.get("tools") or ()
+            ):
+                body["include"].append("code_interpreter_call.outputs")
         if request.system:
             body["instructions"] = request.system
         if request.tools:
@@ -77,10 +81,14 @@ def _output_items(message: ChatMessage) -> list[JSON]:
     # A reasoning item is refused without the item that followed it, so it waits for that one.
     waiting: list[JSON] = []
     for held, fields in laid_out(message):
-        if held is None:
+        if held is None and fields["type"] == "reasoning":
             waiting.append(fields)
             continue
-        if isinstance(held, Call):
+        if held is None:
+            items += [*waiting, fields]
+        elif isinstance(held, Attachment):
+            items += [*waiting, fields | {"result": held.base64}]
+        elif isinstance(held, Call):
             call = {"call_id": held.id, "name": held.name, "arguments": held.arguments}
             items += [*waiting, {"type": "function_call", **fields, **call}]
         elif held:

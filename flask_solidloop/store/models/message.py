@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from flask_solidloop.content import Content
+from flask_solidloop.llm.chat import Citation, ProviderCall
 from flask_solidloop.store.models import attachments
 from flask_solidloop.store.models.base import (
     JSON,
@@ -65,6 +66,10 @@ class Message(Base, Metered):
     reasoning: Mapped[str] = mapped_column(server_default="")
     _native: Mapped[dict[str, Any] | None] = mapped_column("native", JSON, deferred=True)
     _output: Mapped[Any | None] = mapped_column("output", JSON, deferred=True)
+    _citations: Mapped[list[Any] | None] = mapped_column("citations", JSON)
+    _provider_calls: Mapped[list[Any] | None] = mapped_column("provider_calls", JSON)
+    is_estimate: Mapped[Flag]
+    """Its tokens or its cost are our estimate: the turn was cut off, or the reply omits some."""
     model: Mapped[str | None]
     ttft: Mapped[float | None]
     tps: Mapped[float | None]
@@ -85,6 +90,16 @@ class Message(Base, Metered):
         if self._parts is None:
             return self.text
         return attachments.load(self._session.connection(), self.loop_id, self._parts)
+
+    @property
+    def citations(self) -> list[Citation]:
+        """The sources that the model cited, in any dialect."""
+        return [Citation(**each) for each in self._citations or ()]
+
+    @property
+    def provider_calls(self) -> list[ProviderCall]:
+        """What the provider ran by itself in this turn, such as searches, and any unknown parts."""
+        return [ProviderCall(**each) for each in self._provider_calls or ()]
 
     def cancel(self) -> bool:
         """Withdraws a message that was sent. `False` if it has been delivered already."""

@@ -15,7 +15,15 @@ NOT_RUN = "This call had no result when the conversation was forked, and was not
 
 # Tokens and cost stay behind: they were spent by the original.
 _MESSAGE = ("position", "role", "status", "hidden", "is_checkpoint", "text", "parts", "reasoning")
-_MESSAGE_DETAILS = ("native", "output", "model", "meta", "created_at")
+_MESSAGE_DETAILS = (
+    "native",
+    "output",
+    "citations",
+    "provider_calls",
+    "model",
+    "meta",
+    "created_at",
+)
 _CALL = ("position", "call_id", "name", "raw_arguments", "edited_arguments", "status", "approved")
 _CALL_DETAILS = ("decided_by", "decided_at", "created_at", "started_at", "finished_at")
 _CALL_OUTCOME = ("filled_arguments", "idempotency_key", "in_doubt", "attempts", "outside_result")

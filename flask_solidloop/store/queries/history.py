@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from flask_solidloop.content import MAX_FILES_BYTES, Content, attachments_of, text_of
-from flask_solidloop.llm.chat import Call, ChatMessage
+from flask_solidloop.llm.chat import Call, ChatMessage, Citation, ProviderCall
 from flask_solidloop.store.models import attachments
 from flask_solidloop.store.queries import calls, messages
 from flask_solidloop.store.queries.compiled import Compiled
@@ -43,6 +43,7 @@ _answers = (_call.loop_id == _message.loop_id) & (_call.position == _message.pos
 _ENTRIES = Compiled(
     sa.select(
         *_message["position", "role", "text", "parts", "reasoning", "native"],
+        *_message["provider_calls", "citations"],
         (_message.tokens_prompt + _message.tokens_completion).label("context_tokens"),
         *_call["call_id", "name", "raw_arguments", "status"],
     )
@@ -66,9 +67,13 @@ def extended(
     rows = _ENTRIES.run(connection, {"loop_id": loop_id, "start": start})
     stored_parts = [row[3] for row in rows if row[3]]
     contents = iter(_load_files(connection, loop_id, entries, stored_parts) if stored_parts else ())
-    for position, role, text, parts, reasoning, native, tokens, *call, status in rows:
+    for position, role, text, parts, reasoning, native, ran, cited, tokens, *call, status in rows:
         content = next(contents) if parts else text
         message = ChatMessage(role.value, content, reasoning, native=native)
+        if ran or cited:
+            message.provider_calls = tuple(ProviderCall(**each) for each in ran or ())
+            message.citations = tuple(Citation(**each) for each in cited or ())
+            tokens = 0  # The provider's count adds up each request that it made for its tools.
         if role is Role.TOOL:
             message.answers = Call(*call)
             message.is_error = status is not CallStatus.COMPLETED

@@ -12,7 +12,8 @@ from flask_solidloop.engine.steps.turn.prompt_history import (
     tokens_of_file,
 )
 from flask_solidloop.limits import Compaction
-from flask_solidloop.llm.chat import ChatMessage
+from flask_solidloop.llm.chat import ChatMessage, is_continued
+from flask_solidloop.llm.provider_tools import as_plain_text
 from flask_solidloop.store.queries.history import Entry
 
 AT_SHARE = 0.8
@@ -77,12 +78,15 @@ def transcript_of(history: PromptHistory, head: list[Entry]) -> ChatMessage:
 
 
 def _groups(entries: list[Entry]) -> list[list[Entry]]:
-    """A message with the results of its calls, which are never parted."""
+    """Each message with the results of its calls and its continuation, which are never parted."""
     groups: list[list[Entry]] = []
+    is_open = False
     for entry in entries:
-        if entry.message.role != "tool":
+        role = entry.message.role
+        if role != "tool" and not (role == "assistant" and is_open):
             groups.append([])
         groups[-1].append(entry)
+        is_open = is_open if role == "tool" else is_continued(entry.message)
     return groups
 
 
@@ -98,7 +102,7 @@ def _how_many_fit(groups: list[list[Entry]], tokens: float) -> int:
 def _transcribe(message: ChatMessage, files: dict[Image | Document, int]) -> Iterator[str]:
     """Adds the message's images and documents to `files`, and refers to them by number."""
     content = inlined(message.content)
-    text = text_of(content)
+    text = as_plain_text(message) if message.role == "assistant" else text_of(content)
     for part in attachments_of(content):
         number = files.setdefault(part, len(files) + 1)
         text += f"\n(attached: file {number}, {part.media_type})"

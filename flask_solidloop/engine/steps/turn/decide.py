@@ -162,6 +162,6 @@ def _why_no_answer(request: ModelRequest, reply: Reply) -> str | None:
             "the server's tool parser, or use the middleware parse_xml_tool_calls."
         )
     # After its tools' results, a model may have nothing to add.
-    if not text and request.messages and request.messages[-1].role != "tool":
+    if not text and not reply.files and request.messages and request.messages[-1].role != "tool":
         return "The model's reply was empty."
     return None

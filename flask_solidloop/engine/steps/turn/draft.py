@@ -1,5 +1,6 @@
 """The assistant message that a turn is writing: its text so far, its exchanges and their cost."""
 
+from dataclasses import asdict
 from decimal import Decimal
 from typing import Any
 
@@ -12,6 +13,7 @@ from flask_solidloop.llm.chat import Reply, Usage
 from flask_solidloop.llm.exchange import Exchange
 from flask_solidloop.llm.provider import Provider
 from flask_solidloop.redaction import WireRecord
+from flask_solidloop.store.models import attachments
 from flask_solidloop.store.queries import events, live, messages
 from flask_solidloop.store.queries.batch import resolved
 from flask_solidloop.store.queries.events import StoredRequest
@@ -24,7 +26,7 @@ class Draft:
 
     def __init__(self, loop: LoopRow) -> None:
         assert loop.draft_id is not None
-        self.id = loop.draft_id
+        self.id, self._loop_id = loop.draft_id, loop.id
         self.texts = {kind: LiveText(loop.id, self.id, kind) for kind in ("content", "reasoning")}
         self.reply: Reply | None = None
         """What the layers ended with, to keep for people if the turn fails."""
@@ -35,7 +37,7 @@ class Draft:
         self.was_sent = False
         self.seconds = 0.0
         self._charges: list[tuple[Usage, Decimal | None]] = []
-        self._estimated_tokens, self._estimated_cost = 0, Decimal(0)
+        self._is_estimate = False
 
     def write(self, kind: str, text: str) -> None:
         self.texts[kind].pieces.append(text)
@@ -48,13 +50,15 @@ class Draft:
         for kind, text in self.texts.items():
             text.kind = live.HELD + kind
 
-    def charge(self, provider: Provider, usage: Usage | None, model: str | None = None) -> None:
-        self._charges.append((usage or Usage(), provider.cost(usage, model)))
+    def charge(self, provider: Provider, usage: Usage, model: str | None = None) -> None:
+        self._charges.append((usage, provider.cost(usage, model)))
+        billing = usage.billing
+        self._is_estimate |= bool(billing and billing.is_incomplete and billing.cost is None)
 
     def charge_estimate(self, provider: Provider, usage: Usage) -> None:
-        """Charge for a reply that came without its usage. That counts only against budgets."""
-        self._estimated_tokens += usage.prompt + usage.completion
-        self._estimated_cost += provider.cost(usage) or 0
+        """Charge our own count, for a reply that was cut off or came without the provider's."""
+        self.charge(provider, usage)
+        self._is_estimate = True
 
     def log(self, change: Change, loop: LoopRow, history: LoopHistory) -> StoredRequest | None:
         """Add its exchanges to the wire log. Returns the last, to log the next one against."""
@@ -63,6 +67,7 @@ class Draft:
             base = None  # It may have been pruned.
         mixed = [e.message.content for e in history.entries if type(e.message.content) is list]
         stored = [part for content in mixed for part in attachments_of(content)]
+        stored += self.reply.files if self.reply else ()
         links = {"loop_id": loop.id, "message_id": self.id}
         for model, record in self.exchanges:
             base = events.log(
@@ -82,8 +87,8 @@ class Draft:
         if self._charges:
             loop.unpriced |= totals["cost"] is None
             loop.cost = None if loop.unpriced else (loop.cost or 0) + totals["cost"]
-        tokens = totals["tokens_prompt"] + totals["tokens_completion"] + self._estimated_tokens
-        cost = (totals["cost"] or 0) + self._estimated_cost
+        tokens = totals["tokens_prompt"] + totals["tokens_completion"]
+        cost = sum((cost for _, cost in self._charges if cost), Decimal())
         transitions.spend(change, loop, self.seconds, tokens, cost)
 
     def complete(
@@ -96,7 +101,10 @@ class Draft:
         output: object = None,
     ) -> None:
         """End the turn, and store the reply as a message of the history or as its checkpoint."""
-        columns = self._columns(reply) | {"hidden": is_checkpoint, "is_checkpoint": is_checkpoint}
+        columns = self._columns(change, reply) | {
+            "hidden": is_checkpoint,
+            "is_checkpoint": is_checkpoint,
+        }
         columns |= {"native": storable_json(reply.native), "output": storable_json(output)}
         messages.update(change.writes, self.id, status=MessageStatus.COMPLETED, **columns)
         loop.failures = loop.reclaims = 0
@@ -113,18 +121,32 @@ class Draft:
     def store_text(self, change: Change, **columns: object) -> None:
         """Store what the model has written, for people to read."""
         reply = self.reply or Reply(self.text("content"), self.text("reasoning"))
-        messages.update(change.writes, self.id, **self._columns(reply), **columns)
+        messages.update(change.writes, self.id, **self._columns(change, reply), **columns)
 
-    def _columns(self, reply: Reply) -> dict[str, Any]:
-        return self._totals() | {
-            "text": storable(reply.content),
-            "reasoning": storable(reply.reasoning),
-            "model": reply.model and storable(reply.model),
-            "ttft": reply.ttft,
-            "tps": reply.tps,
-            "duration": self.seconds,
-            "meta": storable_json(reply.meta),
-        }
+    def _columns(self, change: Change, reply: Reply) -> dict[str, Any]:
+        extras: dict[str, Any] = {"is_estimate": True} if self._is_estimate else {}
+        if reply.files:
+            content = [*filter(None, [reply.content]), *reply.files]
+            extras["parts"] = attachments.save(change.connection, self._loop_id, content)
+        for name, listed in (
+            ("citations", reply.citations),
+            ("provider_calls", reply.provider_calls),
+        ):
+            if listed:
+                extras[name] = storable_json([asdict(each) for each in listed])
+        return (
+            self._totals()
+            | extras
+            | {
+                "text": storable(reply.content),
+                "reasoning": storable(reply.reasoning),
+                "model": reply.model and storable(reply.model),
+                "ttft": reply.ttft,
+                "tps": reply.tps,
+                "duration": self.seconds,
+                "meta": storable_json(reply.meta),
+            }
+        )
 
     def _totals(self) -> dict[str, Any]:
         usages = [usage for usage, _ in self._charges]

@@ -16,7 +16,7 @@ from flask_solidloop.engine.steps.turn.outcome import Retry
 from flask_solidloop.engine.steps.turn.prompt_history import tokens_in
 from flask_solidloop.engine.steps.turn.request_plan import RequestPlan, detach_from_cache
 from flask_solidloop.errors import ConfigurationError
-from flask_solidloop.llm.chat import Reply, Usage
+from flask_solidloop.llm.chat import Reply, Usage, forget_spans
 from flask_solidloop.llm.exchange import Exchange
 from flask_solidloop.llm.provider_errors import ModelUnavailable, ProviderError, discarded_reply
 from flask_solidloop.mcp.server_errors import McpFault
@@ -77,6 +77,8 @@ class TurnLayers:
             )
         if not {"response_parsing", "network_calling"} <= set(self.stack):
             self.attempt.model_text = reply.content  # The host's own client is in their place.
+        if self.attempt.model_text not in (None, reply.content):
+            forget_spans(reply)
         return reply
 
     def _admit(self, turn: Turn, call_next: Next[Turn]) -> None:
@@ -140,14 +142,17 @@ class TurnLayers:
             with self.step.publisher.publishing(*draft.texts.values()):
                 turn.reply = reply = self.exchange.read(None if turn.is_compaction else draft.write)
             self.attempt.model_text, usage = reply.content, reply.usage
-            draft.charge(turn.provider, usage, reply.model)
+            if usage:
+                draft.charge(turn.provider, usage, reply.model)
         except ProviderError as error:
             if usage := discarded_reply(error).usage:
                 draft.charge(turn.provider, usage)
             raise
         finally:
-            written = reply.content + reply.reasoning if reply else draft.text("content")
-            if (reply or written) and not usage:
+            written = (
+                reply.content + reply.reasoning if reply else "".join(map(draft.text, draft.texts))
+            )
+            if (reply or written or self.step.cancelled) and not usage:
                 estimate = Usage(self.attempt.estimate, tokens_in(written))
                 draft.charge_estimate(turn.provider, estimate)
 
@@ -159,10 +164,15 @@ class TurnLayers:
         transport = self.step.runtime.transport_of(self.step.loop.agent)
         self.exchange = exchange = Exchange(turn.provider, turn.request, transport)
         self.draft.requests.append((turn.provider, exchange))
-        if self.step.cancelled:
+        if was_cancelled := self.step.cancelled:
             exchange.abort()
         try:
             exchange.open()
+        except ProviderError as error:
+            if self.step.cancelled and not was_cancelled and error.status is None:
+                # We hung up while the model was reading the prompt.
+                self.draft.charge_estimate(turn.provider, Usage(self.attempt.estimate))
+            raise
         finally:
             self.draft.was_sent |= exchange.record is not None
         call_next(turn)

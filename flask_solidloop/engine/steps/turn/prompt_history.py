@@ -72,6 +72,8 @@ def tokens_of(message: ChatMessage) -> int:
     calls = "".join(call.name + call.arguments for call in message.tool_calls)
     files = sum(map(tokens_of_file, attachments_of(content)))
     framing = 10 * (1 + len(message.tool_calls))
+    if message.provider_calls:  # Their results go back whole, and are mostly encrypted.
+        calls += str(message.native)
     return framing + files + tokens_in(text_of(content) + message.reasoning + calls)
 
 
