@@ -50,12 +50,38 @@ def admin_page(text):
 
 
 def reply_of(deltas):
+    return stream_of("openai", lambda n: [{"choices": [{"delta": each}]} for each in deltas(n)])
+
+
+def anthropic_events(size):
+    block, delta = (
+        {"type": "tool_use", "name": "f"},
+        {"type": "input_json_delta", "partial_json": "{text}"},
+    )
+    yield {"type": "content_block_start", "index": 0, "content_block": block}
+    yield from [{"type": "content_block_delta", "index": 0, "delta": delta}] * size
+    yield {"type": "message_stop"}
+
+
+def gemini_events(size):
+    parts = [{"text": "word ", "thoughtSignature": "signed"}]
+    return [{"candidates": [{"content": {"parts": parts}}]}] * size
+
+
+def responses_events(size):
+    item = {"type": "message", "content": [{"text": "word "}]}
+    for number in range(size):
+        yield {"type": "response.output_item.done", "output_index": size - number, "item": item}
+    yield {"type": "response.completed", "response": {}}
+
+
+def stream_of(dialect, events_of):
     def prepare(site, size):
-        events = [{"choices": [{"delta": delta}]} for delta in deltas(size)]
+        events = events_of(size)
         body = "".join(f"data: {json.dumps(event)}\n\n" for event in events) + "data: [DONE]\n\n"
         packets = [body[at : at + 4096].encode() for at in range(0, len(body), 4096)]
         transport = httpx.MockTransport(lambda request: httpx.Response(200, content=iter(packets)))
-        provider = Provider("m", base_url="http://model.test/v1", transport=transport)
+        provider = Provider("m", base_url="http://model.test", dialect=dialect, transport=transport)
         exchange = Exchange(provider, ModelRequest(messages=[ChatMessage("user", "Hi")]))
         return lambda: (exchange.open(), exchange.read(lambda kind, text: None))
 
@@ -136,6 +162,9 @@ INPUTS = {
     ),
     "repeated_ids": (reply_of(arguments), 40_000),
     "fresh_ids": (reply_of(lambda n: arguments(n, str, "")), 40_000),
+    "anthropic": (stream_of("anthropic", anthropic_events), 40_000),
+    "gemini": (stream_of("gemini", gemini_events), 40_000),
+    "responses": (stream_of("openai_responses", responses_events), 40_000),
     "leading_blanks": (reply_of(lambda n: [{"content": "\n" * 20}] * n), 40_000),
     "one_event": (reply_of(lambda n: [{"content": "x" * n}]), 15_000_000),
     "late_think_tag": (

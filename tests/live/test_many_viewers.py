@@ -2,8 +2,10 @@
 
 from contextlib import ExitStack
 
+import httpx
 import pytest
 
+from flask_solidloop import Loop
 from flask_solidloop.store.queries import progress
 from flask_solidloop.testing import call, run_jobs, script
 from flask_solidloop.web import sse
@@ -11,6 +13,7 @@ from flask_solidloop.web.viewer_limits import LONGEST_POLL_DELAY, ViewerLimits
 from tests.benchmarks import viewers
 from tests.harness.model import Gate
 from tests.harness.waiting import until
+from tests.live.deployment import Deployment
 from tests.live.events import Poller, names, pairs, texts
 from tests.live.test_stream import serving
 
@@ -74,6 +77,17 @@ def test_much_live_text_comes_in_pages_and_each_character_once(site, model):
         viewer.poll(site)
     assert texts(drain(site, viewer)) == [f"{text}end"]
     assert "reset" not in names(viewer.events)
+
+
+@pytest.mark.slow
+def test_gunicorn_tells_its_threads_so_four_of_eight_stay_open(site, tmp_path):
+    loop_id = site.start(site.agent()).id
+    with Deployment(site.url, tmp_path) as deployment:
+        url = f"{deployment.web(threads=8)}/chats/{loop_id}/stream"
+        streams = [deployment.enter_context(httpx.stream("GET", url, timeout=60)) for _ in range(4)]
+        assert "event: end" not in httpx.get(url).text  # The fifth polls.
+        site.elsewhere(loop_id, Loop.pause)
+        assert all(b"event: end" in stream.read() for stream in streams)
 
 
 @pytest.mark.slow
