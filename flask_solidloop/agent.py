@@ -8,6 +8,7 @@ from datetime import timedelta
 from functools import cached_property
 from itertools import islice
 from typing import Any, ClassVar, Generic, NoReturn, cast
+from uuid import UUID
 
 from pydantic import BaseModel, ValidationError, create_model
 from pydantic_core import to_json
@@ -107,6 +108,16 @@ class Agent(Generic[Subject, Output]):
         """When a long history is summarised. `None` turns that off."""
         return Compaction()
 
+    @overridable
+    def tenant(self) -> str | int | UUID | None:
+        """Whom a loop works for, read at its start and stored as text. Tenants take turns."""
+        return None
+
+    @overridable
+    def priority(self) -> int:
+        """Loops of a higher priority run first. It is read when a loop starts."""
+        return 0
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "name" not in vars(cls):
@@ -122,6 +133,8 @@ class Agent(Generic[Subject, Output]):
         state: dict[str, Any] | None = None,
         key: str | None = None,
         at: When = None,
+        tenant: str | int | UUID | None = None,
+        priority: int | None = None,
     ) -> Loop[Output]:
         """Create a loop of this agent in `db.session`. A worker runs it once you commit.
 
@@ -132,8 +145,10 @@ class Agent(Generic[Subject, Output]):
             state: Your own JSON, to read later as `loop.state`.
             key: The same agent, subject and key return the first loop, and start no other.
             at: When to begin: a `timedelta`, or a `datetime` with a time zone.
+            tenant: In place of the agent's `tenant`.
+            priority: In place of the agent's `priority`.
         """
-        return verbs().start(cls, content, subject, title, state, key, at)
+        return verbs().start(cls, content, subject, title, state, key, at, tenant, priority)
 
     @classmethod
     def as_tool(

@@ -12,6 +12,7 @@ FURTHEST = timedelta(days=36_525)
 """The longest span of time that anything is scheduled for, or kept for."""
 LARGEST_JSON = 10_000_000
 """The most characters in a loop's state, written as JSON."""
+HIGHEST_PRIORITY = 999_999_999
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -65,7 +65,7 @@ def test_an_app_takes_only_one():
         SolidLoop(app)
 
 
-@pytest.mark.parametrize("name", ["upgrade", "worker", "reap"])
+@pytest.mark.parametrize("name", ["upgrade", "reap"])
 def test_an_app_starts_while_its_database_is_down_and_commands_name_the_setting(name):
     app = make_app(NOWHERE)
     SolidLoop(app)

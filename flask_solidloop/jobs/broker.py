@@ -19,6 +19,7 @@ import sqlalchemy as sa
 from dramatiq_postgres.broker import QUERIES, PostgresBroker, PostgresConsumer
 from dramatiq_postgres.utils import QueryManager, raise_connection_error, transaction
 
+from flask_solidloop.store.queries.lanes import Rotation
 from flask_solidloop.store.transactions import is_transient, sleep_before_retry
 
 # The library's own are global, and a broker of the host's points them at its schema and prefix.
@@ -76,6 +77,7 @@ class _Consumer(PostgresConsumer):  # type: ignore[misc]
 
     def __init__(self, *, broker: Broker, queue_name: str, **options: Any) -> None:
         super().__init__(broker=broker, queue_name=queue_name, **options)
+        self._lanes = Rotation(queue_name)
         stock, self.wakeup = self.wakeup, broker.wakeups[queue_name]
         broker.notifier.subscribe(self.channel, self.wakeup)
         broker.notifier.unsubscribe(self.channel, stock)
@@ -87,22 +89,21 @@ class _Consumer(PostgresConsumer):  # type: ignore[misc]
             broker.waiting[self.queue_name] = self.wakeup
             if (free := broker.free_threads) > 0 and next(iter(broker.waiting)) == self.queue_name:
                 del broker.waiting[self.queue_name]
-                rows = self._execute(
-                    _QUERIES.CLAIM, self.queue_name, min(limit, free), broker.worker_id
-                )
-                self.buffer += [dramatiq.Message(**json.loads(payload)) for (payload,) in rows]
+                taken = self._take(min(limit, free))
+                self.buffer += [dramatiq.Message(**json.loads(message)) for message in taken]
                 broker.taken.update(message.message_id for message in self.buffer)
         broker.wake_next_queue()
 
-    def requeue(self, messages: Iterable[dramatiq.MessageProxy]) -> None:
-        if ids := [message.message_id for message in messages]:
-            self._execute(_QUERIES.REQUEUE, ids)
+    @raise_connection_error  # type: ignore[untyped-decorator]
+    def _take(self, count: int) -> list[str]:
+        with transaction(self.get_consume_conn()) as cursor:
+            return self._lanes.take(cursor.execute, self.broker.worker_id, count)
 
     @raise_connection_error  # type: ignore[untyped-decorator]
-    def _execute(self, query: str, *parameters: Any) -> list[Any]:
-        with transaction(self.get_consume_conn()) as cursor:
-            cursor.execute(query, parameters)
-            return list(cursor) if cursor.description else []
+    def requeue(self, messages: Iterable[dramatiq.MessageProxy]) -> None:
+        if ids := [message.message_id for message in messages]:
+            with transaction(self.get_consume_conn()) as cursor:
+                cursor.execute(_QUERIES.REQUEUE, [ids])
 
     def ack(self, message: dramatiq.MessageProxy) -> None:
         """The claim's transaction removed its row. If there was none, the reaper enqueues anew."""

@@ -24,6 +24,8 @@ _COLUMNS = {
         "asks_person boolean",
     ],
     "loops": [
+        "tenant text",
+        "priority bigint NOT NULL DEFAULT 0",
         "has_unknown_outcomes boolean NOT NULL DEFAULT false",
         "subject_gone boolean NOT NULL DEFAULT false",
     ],
@@ -35,7 +37,10 @@ _COLUMNS = {
     ],
     "workers": ["server_started_at timestamptz", "is_dead boolean NOT NULL DEFAULT false"],
 }
-_INDEXES = ["tool_calls_in_doubt ON solid_loop.tool_calls (loop_id) WHERE in_doubt"]
+_INDEXES = [
+    "tool_calls_in_doubt ON solid_loop.tool_calls (loop_id) WHERE in_doubt",
+    "loops_by_tenant ON solid_loop.loops (tenant, id) WHERE tenant IS NOT NULL",
+]
 
 
 def upgrade(op: Operations) -> None:

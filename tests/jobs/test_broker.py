@@ -6,14 +6,15 @@ from datetime import timedelta
 from dramatiq_postgres import PostgresBroker
 from psycopg_pool import ConnectionPool
 
-from flask_solidloop.testing import call, script
+from flask_solidloop.testing import call, script, skip_time
 from tests.harness.model import Gate
 
 
-def test_a_job_that_we_enqueue_reaches_the_stock_broker_at_its_time(site):
+def test_a_delayed_job_reaches_the_stock_broker_at_its_time(site):
     agent = site.agent()
-    site.start(agent, at=timedelta(hours=1))
-    loop = site.start(agent)
+    site.start(agent, at=timedelta(hours=2))
+    loop = site.start(agent, at=timedelta(hours=1))
+    skip_time(3600)
     with ConnectionPool(site.url.replace("+psycopg", ""), min_size=1, open=True) as pool:
         broker = PostgresBroker(pool=pool, results=False, listen=False, middleware=[])
         consumer = broker.consume("solidloop_llm", prefetch=2, timeout=10)

@@ -81,7 +81,7 @@ def test_the_stock_consumer_claims_and_waits_through_what_we_override():
     assert {next(consumer).message_id} == consumer.in_processing == {due[0].message_id}
 
 
-def test_our_consumer_is_woken_claims_and_requeues_with_the_stock_queries(site):
+def test_our_consumer_is_woken_claims_and_requeues(site):
     broker = ours.Broker(site.runtime.engine, site.executor.worker_id, threads=lambda: 1)
     broker.declare_queue("solidloop_llm")
     consumer = broker.consume("solidloop_llm", timeout=10)
@@ -104,5 +104,5 @@ def test_a_copy_of_the_queries_keeps_its_schema_when_the_original_gets_another()
     original = QueryManager(QUERIES.queries)
     copy = QueryManager(original.queries)
     original.build_queries("hosts", "own_")
-    assert '"hosts"."own_queue"' in original.CLAIM
-    assert '"dramatiq"."queue"' in copy.CLAIM
+    assert '"hosts"."own_queue"' in original.REQUEUE
+    assert '"dramatiq"."queue"' in copy.REQUEUE

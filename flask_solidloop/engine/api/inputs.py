@@ -17,12 +17,13 @@ from flask_solidloop.content import (
     storable_json,
     text_of,
 )
-from flask_solidloop.limits import FURTHEST, LARGEST_JSON
+from flask_solidloop.limits import FURTHEST, HIGHEST_PRIORITY, LARGEST_JSON
 from flask_solidloop.store import subjects
 from flask_solidloop.store.verb_protocol import When
 
 LONGEST_MESSAGE = 10_000_000
 LONGEST_KEY = 500
+LONGEST_TENANT = 200
 LONGEST_TITLE = 500
 
 
@@ -50,13 +51,29 @@ def content(given: Any) -> Content:
 
 
 def key(given: Any) -> str | None:
+    return _identifier(given, "key", LONGEST_KEY)
+
+
+def tenant(given: Any) -> str | None:
+    return _identifier(given, "tenant", LONGEST_TENANT)
+
+
+def _identifier(given: Any, name: str, longest: int) -> str | None:
     if given is None:
         return None
     if not isinstance(given, str | int | UUID):
-        raise TypeError(f"key= takes text, a number or a UUID, not {type(given).__name__}.")
-    if not 0 < len(text := str(given)) <= LONGEST_KEY:
-        raise ValueError(f"key= takes 1 to {LONGEST_KEY} characters, or None for no key.")
+        raise TypeError(f"{name}= takes text, a number or a UUID, not {type(given).__name__}.")
+    if not 0 < len(text := str(given)) <= longest:
+        raise ValueError(f"{name}= takes 1 to {longest} characters, or None for no {name}.")
     return storable(text)
+
+
+def priority(given: Any) -> int:
+    if not isinstance(given, int | None):
+        raise TypeError(f"priority= takes a whole number, not {type(given).__name__}.")
+    if abs(given or 0) > HIGHEST_PRIORITY:
+        raise ValueError(f"priority= takes a number within {HIGHEST_PRIORITY:,} of zero.")
+    return int(given or 0)
 
 
 def title(given: Any) -> str | None:

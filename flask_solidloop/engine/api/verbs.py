@@ -9,6 +9,7 @@ import psycopg
 import sqlalchemy as sa
 from sqlalchemy.orm.attributes import set_committed_value
 
+from flask_solidloop.agent import agent_for, overrides
 from flask_solidloop.content import Content, storable
 from flask_solidloop.engine.api import inputs, waiting
 from flask_solidloop.engine.api.mcp_requests import McpRequests
@@ -29,7 +30,8 @@ from flask_solidloop.store.models import Loop, McpSession, Message, ToolCall
 from flask_solidloop.store.models.base import id_of
 from flask_solidloop.store.models.state_column import State
 from flask_solidloop.store.queries import loops, messages, sessions
-from flask_solidloop.store.queries.queue import NO_ROW, Job, JobKind
+from flask_solidloop.store.queries.lanes import lane_of
+from flask_solidloop.store.queries.queue import NO_ROW, Job, JobKind, Placement
 from flask_solidloop.store.queries.rows import CallRow, LoopRow
 from flask_solidloop.store.states import CallStatus, MessageStatus
 from flask_solidloop.store.verb_protocol import Json, When
@@ -49,6 +51,8 @@ class EngineVerbs:
         state: Json | None,
         key: str | None,
         at: When,
+        tenant: object,
+        priority: int | None,
     ) -> Loop:
         starts.require_registered(self._runtime, agent)
         content, at = inputs.content(content), inputs.when(at)
@@ -56,8 +60,14 @@ class EngineVerbs:
         columns = {"agent": agent.name, "subject_type": subject_type, "subject_id": subject_id}
         values = inputs.json_object({} if state is None else state, "state=")
         given = {"title": inputs.title(title), "state": values, "key": inputs.key(key)}
+        if overrides(agent, "tenant") or overrides(agent, "priority"):
+            instance = agent_for(agent, unsaved := Loop(**columns, **given))
+            instance.loop, instance.subject = unsaved, subject
+            tenant = setting(instance, "tenant") if tenant is None else tenant
+            priority = setting(instance, "priority") if priority is None else priority
+        order = {"tenant": inputs.tenant(tenant), "priority": inputs.priority(priority)}
         with change_in_host_transaction(self._runtime) as change:
-            loop_id = starts.start(change, content, at, **columns, **given)
+            loop_id = starts.start(change, content, at, **columns, **given, **order)
         return change.session.get_one(Loop, loop_id)
 
     def send(self, loop: Loop, content: Content, key: str | None, at: When) -> Message:
@@ -185,7 +195,8 @@ def _prepare_for_message(change: Change, loop: Loop) -> None:
         controls.require_not_frozen(loop)
         change.read_clock()
         job = Job(uuid4(), JobKind.TURN, id_of(loop), NO_ROW)
-        change.runtime.enqueue(change.writes, job, change.now)
+        lane = lane_of(loop.priority, loop.tenant, loop.agent)
+        change.runtime.enqueue(change.writes, job, Placement(change.now, lane, is_due=True))
     else:
         controls.require_not_frozen(row)
         controls.require_awaited(change, row)

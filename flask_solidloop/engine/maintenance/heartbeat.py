@@ -12,12 +12,12 @@ import sqlalchemy as sa
 
 from flask_solidloop.engine.runtime.logs import logger
 from flask_solidloop.engine.steps.executor import Executor
-from flask_solidloop.store.queries import health, leases, queue
+from flask_solidloop.store.queries import health, lanes, leases
 from flask_solidloop.store.queries.leases import TablesLocked
 
 LONGEST_TICK = 0.5
 QUICK_TICK = 0.1
-"""Seconds between two checks while this worker, or another, is disconnected."""
+"""Seconds between two checks while jobs wait for a thread, or any worker is disconnected."""
 RENEWALS_PER_LEASE = 5
 COMMIT_LEASES = 4
 DEATH_SECONDS = 1.5
@@ -81,7 +81,7 @@ class Heartbeat:
             with suppress(TablesLocked):
                 self._cancel_lost_steps(connection)
             self._notice_deaths(connection)
-            tick = QUICK_TICK if self._unlocked_since else LONGEST_TICK
+            tick = QUICK_TICK if self._unlocked_since or self._executor.backlog else LONGEST_TICK
             stopped.wait(min(tick, self._lease / RENEWALS_PER_LEASE))
         leases.remove_worker(connection, self.worker_id)
 
@@ -113,7 +113,8 @@ class Heartbeat:
                     step.cancel()
         # Threads that are between two steps are not counted, hence the margin.
         is_full = len(active) >= 0.9 * self._threads
-        executor.has_backlog = is_full and queue.has_backlog(connection, executor.queues)
+        served = executor.queues if is_full else ()
+        executor.backlog = [lane for each in served for lane in lanes.first_two(connection, each)]
 
     def _notice_deaths(self, connection: sa.Connection) -> None:
         """The query also finds out, within a tick, that this worker's own connection is lost."""

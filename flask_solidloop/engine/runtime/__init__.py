@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import cached_property
 from typing import cast
 
@@ -26,7 +25,7 @@ from flask_solidloop.store.migrations import check_schema
 from flask_solidloop.store.models import Loop
 from flask_solidloop.store.queries import loops, roles
 from flask_solidloop.store.queries.batch import Batch
-from flask_solidloop.store.queries.queue import Job
+from flask_solidloop.store.queries.queue import Job, Placement
 from flask_solidloop.store.queries.rows import LoopRow
 from flask_solidloop.store.verb_protocol import Verbs, extension_state
 
@@ -41,8 +40,8 @@ class Runtime:
     agents: dict[str, type[AnyAgent]]
     llm_middlewares: Stack[Turn]
     tool_middlewares: Stack[ToolRun]
-    enqueue: Callable[[Batch, Job, datetime], None]
-    """Adds a job for that time to a transaction's writes."""
+    enqueue: Callable[[Batch, Job, Placement], None]
+    """Adds a job to a transaction's writes."""
     transports: dict[str, httpx.BaseTransport] = field(default_factory=dict)
     """By agent, in place of its providers' own: see `testing.script`."""
     default_transport: Callable[[], httpx.BaseTransport] | None = None

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from inspect import isroutine
 from typing import Any, Self
+from uuid import UUID
 
 from pydantic import BaseModel
 
@@ -44,6 +45,8 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
     "mcp_principal": (lambda v: not isroutine(v), "whoever the tools act for"),
     "output_type": (lambda v: v is None or _is_model(v), "a Pydantic model, or None"),
     "compaction": (lambda v: isinstance(v, Compaction | None), "a Compaction, or None"),
+    "tenant": (lambda v: isinstance(v, str | int | UUID | None), "text, a number, a UUID or None"),
+    "priority": (lambda v: isinstance(v, int), "a whole number"),
 }
 SETTINGS = tuple(_RULES)
 _LISTS = ("fallbacks", "mcps", "reasoning_strategies")

@@ -17,7 +17,7 @@ from flask_solidloop.engine.state import suspects
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.store.queries import callbacks, calls, leases, loops, queue
 from flask_solidloop.store.queries.batch import Batch
-from flask_solidloop.store.queries.queue import Job, JobKind, Queue
+from flask_solidloop.store.queries.queue import Job, JobKind, Placement, Queue
 from flask_solidloop.store.queries.rows import CallbackRow, CallRow, LoopRow, WorkRow
 from flask_solidloop.store.states import LoopStatus
 
@@ -207,17 +207,18 @@ class Change:
                 loop.updated_at = self.now
                 self.changed_loop_ids.add(loop.id)
                 for row, changes in [*changed, (loop, loop.changes())]:
-                    self._write(row, changes, loop.id)
+                    self._write(row, changes, loop)
                     written.append((row, changes))
         self.writes.send()
         for each, changes in written:
             each.mark_stored(changes)
 
-    def _write(self, row: WorkRow, changes: dict[str, Any], loop_id: int) -> None:
+    def _write(self, row: WorkRow, changes: dict[str, Any], loop: LoopRow) -> None:
         row.write(self.writes, changes)
         if "job_id" in changes:
             if replaced := row.stored["job_id"]:
                 queue.remove(self.writes, replaced)
             if row.job_id and row.due_at:
-                job = Job(row.job_id, row.job_kind, loop_id, row.id)
-                self.runtime.enqueue(self.writes, job, row.due_at)
+                job = Job(row.job_id, row.job_kind, loop.id, row.id)
+                placement = Placement(row.due_at, loop.lane, row.due_at <= self.now)
+                self.runtime.enqueue(self.writes, job, placement)

@@ -26,14 +26,24 @@ def start(change: Change, content: Content, at: When, **columns: Any) -> int:
     """Returns the id of the new loop, or of the one that has its key."""
     loop = _create(change, status=LoopStatus.QUEUED, **columns)
     if loop is None:
-        identity = ("agent", "key", "subject_type", "subject_id")
-        return loops.find_by_key(change.connection, **{name: columns[name] for name in identity})
+        return _earlier_loop(change, columns)
     if at is None:
         transitions.add_user_message(change, loop, content)
     else:
         messages.post(change.connection, loop.id, content, None, at)
         transitions.refresh_message_due_at(change, loop)
     return loop.id
+
+
+def _earlier_loop(change: Change, columns: dict[str, Any]) -> int:
+    identity = {name: columns[name] for name in ("agent", "key", "subject_type", "subject_id")}
+    loop_id, tenant = loops.find_by_key(change.connection, **identity)
+    if identity["subject_id"] is None and tenant not in (None, columns["tenant"]):
+        raise ValueError(
+            f"Another tenant has a loop with the key {identity['key']!r}. Put the tenant in the "
+            "key, or pass a subject."
+        )
+    return loop_id
 
 
 def start_child(change: Change, parent: LoopRow, agent: type[AnyAgent], task: str) -> LoopRow:
@@ -43,6 +53,8 @@ def start_child(change: Change, parent: LoopRow, agent: type[AnyAgent], task: st
             task,
             None,
             agent=agent.name,
+            tenant=parent.tenant,
+            priority=parent.priority,
             subject_type=parent.subject_type,
             subject_id=parent.subject_id,
             subject_gone=parent.subject_gone,
@@ -59,7 +71,7 @@ def fork(change: Change, source: LoopRow, last: Message) -> int:
     if not isinstance(last, Message) or last.loop_id != source.id or last.hidden:
         raise ValueError("A loop is forked at one of its own `messages`.")
     original = change.session.get_one(Loop, source.id, populate_existing=True)
-    kept = ("agent", "title", "state", "subject_type", "subject_id")
+    kept = ("agent", "tenant", "priority", "title", "state", "subject_type", "subject_id")
     loop = _create(
         change,
         status=LoopStatus.PAUSED,

@@ -23,11 +23,12 @@ from flask_solidloop.engine.steps.spans import traced
 from flask_solidloop.engine.steps.tool.step import ToolStep
 from flask_solidloop.engine.steps.turn.step import TurnStep
 from flask_solidloop.engine.streaming.publisher import Publisher
+from flask_solidloop.store.queries.lanes import Lane, rank_of
 from flask_solidloop.store.queries.loops import LoopLocked
 from flask_solidloop.store.queries.queue import Job, JobKind, Queue
 
 TIME_SLICE_SECONDS = 3.0
-"""How long a thread keeps to one loop while other jobs wait for a thread."""
+"""How long a thread keeps to one loop while other jobs of its tenant wait for a thread."""
 LAST_TRY_SECONDS = 60
 """How long a worker starts nothing beside the last try of a step suspected of killing workers."""
 HAND_BACK_SECONDS = 4
@@ -51,8 +52,8 @@ class Executor:
         self.worker_id = uuid4()
         self.publisher = Publisher(runtime)
         self.steps: set[Step[Any, Any]] = set()
-        self.has_backlog = False
-        """Jobs are waiting, and no thread is free."""
+        self.backlog: list[Lane] = []
+        """While no thread is free, the first lanes in which jobs are waiting."""
         self.is_stopping = False
         self.has_heartbeat = True
         """False while leases cannot be renewed. Others may then take this worker for dead."""
@@ -66,12 +67,13 @@ class Executor:
         self._semaphore = CommitSemaphore(pooled)
 
     def perform(self, job: Job) -> None:
-        claimant = partial(self.claimant, since=time.monotonic())
+        since = time.monotonic()
         try:
             step = self.claim(job)
             while step:
                 if not suspects.is_suspect(step.row):
                     self._free_suspect_slot()
+                claimant = partial(self._claimant_after, step.loop.lane, since)
                 step = self.step_for(self._run(step, claimant))
         finally:
             self._free_suspect_slot()
@@ -118,12 +120,18 @@ class Executor:
             return False
         return self.has_heartbeat and not self.is_stopping
 
-    def claimant(self, since: float = float("inf")) -> Claimant | None:
-        """This thread's offer to run a step. None if jobs wait and its time slice is over."""
-        gives_way = self.has_backlog and time.monotonic() - since > TIME_SLICE_SECONDS
-        if gives_way or not self.takes_work:
+    def claimant(self) -> Claimant | None:
+        """This thread's offer to run a step."""
+        if not self.takes_work:
             return None
         return Claimant(self.worker_id, self.queues, self._take_suspect_slot)
+
+    def _claimant_after(self, lane: Lane, since: float) -> Claimant | None:
+        """None if another lane is waiting, or if this one is and the time slice is over."""
+        rivals = {other for other in self.backlog if rank_of(other) <= rank_of(lane)}
+        if time.monotonic() - since < TIME_SLICE_SECONDS:
+            rivals.discard(lane)
+        return None if rivals else self.claimant()
 
     def _run(self, step: Step[Any, Any], claimant: Callable[[], Claimant | None]) -> Claim | None:
         self.steps.add(step)

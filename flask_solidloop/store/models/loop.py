@@ -77,6 +77,7 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
         sa.Index("loops_by_status", "status", "id"),
         sa.Index("loops_by_agent", "agent", "id"),
         where_set("loops_by_subject", "subject_id", "subject_type", "id"),
+        where_set("loops_by_tenant", "tenant", "id"),
         where_set("loops_by_parent", "parent_id"),
         where_set("loops_by_due_at", "due_at"),
         where_set("loops_by_finished_at", "finished_at"),
@@ -84,6 +85,8 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
 
     id: Mapped[Id]
     agent: Mapped[str]
+    tenant: Mapped[str | None]
+    priority: Mapped[Count]
     title: Mapped[str | None]
     key: Mapped[str | None]
     state: Mapped[dict[str, Any]] = mapped_column(StateColumn, server_default="{}")

@@ -147,8 +147,10 @@ def clock(connection: sa.Connection) -> datetime:
     return now
 
 
-def find_by_key(connection: sa.Connection, **values: str | None) -> int:
-    return int(connection.execute(sa.select(table.c.id).filter_by(**values)).scalar_one())
+def find_by_key(connection: sa.Connection, **values: str | None) -> tuple[int, str | None]:
+    """The loop's id and its tenant."""
+    found = connection.execute(sa.select(table.c.id, table.c.tenant).filter_by(**values)).one()
+    return found.id, found.tenant
 
 
 def merge_state(connection: sa.Connection, loop_id: int, values: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ from uuid import UUID
 import sqlalchemy as sa
 
 from flask_solidloop.store.models.base import JSONB, NOW
+from flask_solidloop.store.queries import lanes
 from flask_solidloop.store.queries.batch import Batch
 
 
@@ -45,6 +46,18 @@ class Job:
     row_id: int
 
 
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """When a job may run, and where it is kept until then."""
+
+    at: datetime
+    lane: lanes.Lane
+    is_due: bool
+
+    def queue_name(self, queue: Queue) -> str:
+        return queue + self.lane if self.is_due else queue.value
+
+
 table = sa.table(
     "queue",
     *map(sa.column, ["message_id", "queue_name", "state", "message", "position"]),
@@ -67,25 +80,27 @@ _FAMILY_JOBS = """
     WHERE due_at <= clock_timestamp() ORDER BY due_at, work.id"""
 _POSTPONE = sa.text(f"""
     UPDATE dramatiq.queue SET state = 'queued', worker_id = NULL, mtime = clock_timestamp(),
+        queue_name = message ->> 'queue_name',
         available_at = clock_timestamp() + make_interval(secs => :seconds)
     WHERE message_id IN (
         SELECT message_id FROM dramatiq.queue
         WHERE message_id = ANY (ARRAY(SELECT job_id FROM ({_FAMILY_JOBS}) due) || :job)
           AND (state = 'queued' OR message_id = :job)
         FOR UPDATE SKIP LOCKED)""")
-_REQUEUE = sa.text("""
+_REQUEUE = sa.text(f"""
     UPDATE dramatiq.queue SET state = 'queued', worker_id = NULL, mtime = clock_timestamp()
     WHERE message_id IN (SELECT message_id FROM dramatiq.queue
                          WHERE state = 'consumed' AND worker_id = :worker FOR UPDATE SKIP LOCKED)
-    RETURNING pg_notify('dramatiq.' || queue_name || '.enqueue', '')""")
+    RETURNING {lanes.NOTIFY}""")
 
 
-def enqueue(batch: Batch, job: Job, message: str, at: datetime) -> None:
+def enqueue(batch: Batch, job: Job, message: str, placement: Placement) -> None:
     """Add a job, and wake the workers. Its `row_id` is appended to the `args` of `message`.
 
     That is done in SQL, since the row may be inserted by the same batch.
     """
-    row = {"message_id": job.id, "queue_name": job.kind.queue.value, "available_at": at}
+    name = placement.queue_name(job.kind.queue)
+    row = {"message_id": job.id, "queue_name": name, "available_at": placement.at}
     batch.add(_insert_job, table, row | {"message": message, "row_id": job.row_id})
 
 
@@ -98,7 +113,7 @@ def _insert_job(jobs: sa.TableClause, values: dict[str, Any]) -> sa.Insert:
     row_id = sa.func.to_jsonb(sa.cast(values.pop("row_id"), sa.BigInteger))
     given = sa.cast(sa.cast(values.pop("message"), sa.Text), JSONB)
     message = sa.func.jsonb_insert(given, sa.literal_column("'{args,-1}'"), row_id, sa.true())
-    notify = sa.literal_column("pg_notify('dramatiq.' || queue_name || '.enqueue', '')", sa.Text)
+    notify = sa.literal_column(lanes.NOTIFY, sa.Text)
     row = values | {"message": message, "state": sa.literal_column("'queued'")}
     return jobs.insert().values(row).returning(notify.label("notified"))
 
@@ -126,15 +141,11 @@ def due_in_family(connection: sa.Connection, loop_id: int) -> list[Job]:
 
 
 def due(connection: sa.Connection, queues: frozenset[Queue]) -> list[Any]:
-    """The messages of the jobs that may run now, in the order of delivery."""
+    """The messages of the jobs that may run now, the oldest first."""
     jobs = sa.select(table.c.message).where(is_due(queues))
     return list(connection.scalars(jobs.order_by(table.c.available_at, table.c.position)))
 
 
-def has_backlog(connection: sa.Connection, queues: frozenset[Queue]) -> bool:
-    return bool(connection.scalar(sa.select(sa.exists().where(is_due(queues)))))
-
-
 def is_due(queues: frozenset[Queue]) -> sa.ColumnElement[bool]:
-    served = table.c.queue_name.in_([queue.value for queue in queues])
+    served = sa.or_(*(table.c.queue_name.between(each.value, each + lanes.LAST) for each in queues))
     return IS_QUEUED & served & (table.c.available_at <= sa.select(NOW).scalar_subquery())

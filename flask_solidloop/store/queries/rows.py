@@ -16,6 +16,7 @@ from flask_solidloop.llm.arguments import parse_arguments
 from flask_solidloop.store.models import Callback, Loop, ToolCall
 from flask_solidloop.store.models.base import table_of
 from flask_solidloop.store.queries.batch import Batch, resolved
+from flask_solidloop.store.queries.lanes import Lane, lane_of
 from flask_solidloop.store.queries.queue import JobKind
 from flask_solidloop.store.states import CallStatus, LoopStatus, Reason, WaitingFor
 
@@ -85,6 +86,8 @@ class LoopRow(WorkRow):
     job_kind = JobKind.TURN
 
     agent: str
+    tenant: str | None
+    priority: int
     subject_type: str | None
     subject_id: str | None
     subject_gone: bool
@@ -161,6 +164,10 @@ class LoopRow(WorkRow):
     @property
     def deaths(self) -> int:
         return self.reclaims
+
+    @property
+    def lane(self) -> Lane:
+        return lane_of(self.priority, self.tenant, self.agent)
 
     @property
     def root_id(self) -> int:
