@@ -49,6 +49,7 @@ from flask_solidloop.store.models import (
     Message,
     ToolCall,
 )
+from flask_solidloop.store.queries.charges import UsageRow
 from flask_solidloop.store.states import (
     CallStatus,
     EventKind,
@@ -121,6 +122,7 @@ __all__ = [
     "Turn",
     "Update",
     "Usage",
+    "UsageRow",
     "Vertex",
     "WaitingFor",
     "bearer_token",

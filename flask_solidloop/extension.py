@@ -1,8 +1,10 @@
 """`SolidLoop`, which wires an app to the engine."""
 
 from collections.abc import Iterable
+from datetime import date
 from inspect import isclass
 from typing import TypeVar
+from uuid import UUID
 
 from flask import Flask, Response
 from flask_sqlalchemy import SQLAlchemy
@@ -11,7 +13,7 @@ from flask_solidloop.admin import AccessGuard, AdminAuth, mount
 from flask_solidloop.agent import Agent, AnyAgent
 from flask_solidloop.cli import commands
 from flask_solidloop.config import Settings
-from flask_solidloop.engine.api import erase, subject_keys
+from flask_solidloop.engine.api import erase, subject_keys, usage
 from flask_solidloop.engine.api.agent_checks import check_class
 from flask_solidloop.engine.api.verbs import EngineVerbs
 from flask_solidloop.engine.maintenance import reaper, retention
@@ -25,6 +27,7 @@ from flask_solidloop.store import host_session
 from flask_solidloop.store.autogenerate import hide_from_autogenerate
 from flask_solidloop.store.models import Loop
 from flask_solidloop.store.models.base import id_of
+from flask_solidloop.store.queries.charges import UsageRow
 from flask_solidloop.web import sse
 
 AgentClass = TypeVar("AgentClass", bound=type[AnyAgent])
@@ -111,6 +114,24 @@ class SolidLoop:
             include: Any of "text", "answers", "reasoning", "user", "tools" and "status".
         """
         return sse.respond(current_runtime(), id_of(loop), topics(include))
+
+    def usage(
+        self,
+        *,
+        since: date | None = None,
+        until: date | None = None,
+        tenant: str | int | UUID | None = None,
+        by: str | Iterable[str] = ("tenant",),
+    ) -> list[UsageRow]:
+        """Sum the requests, tokens and cost of model turns, those of deleted loops too.
+
+        Args:
+            since: From then on: a datetime with a time zone, or a date for its start in UTC.
+            until: Up to then, which is left out.
+            tenant: Only this tenant's.
+            by: Any of "tenant", "agent", "model" and "day". Rows are grouped and sorted by them.
+        """
+        return usage.usage(current_runtime(), since, until, tenant, by)
 
     def reap(self) -> list[str]:
         """Requeue the work of dead workers, and lost jobs. Return a line for each repair."""

@@ -12,6 +12,7 @@ from flask_solidloop.cli.doctor import doctor
 from flask_solidloop.cli.maintenance import prune, reap
 from flask_solidloop.cli.run import run
 from flask_solidloop.cli.schema import install, upgrade
+from flask_solidloop.cli.usage import usage
 from flask_solidloop.cli.verify_reasoning import verify_reasoning
 from flask_solidloop.cli.worker_command import worker
 from flask_solidloop.errors import SolidLoopError
@@ -33,6 +34,6 @@ class _Commands(AppGroup):
 
 commands = _Commands(
     "solidloop",
-    [upgrade, install, worker, run, resume, stop, reap, prune, doctor, verify_reasoning],
+    [upgrade, install, worker, run, resume, stop, reap, prune, usage, doctor, verify_reasoning],
     help="Run and look after durable agents.",
 )

@@ -1,7 +1,7 @@
-"""An option that takes a time in the past, as a span such as `2h` or as a date."""
+"""An option that takes a time, as a span such as `2h` or as a date."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
 
 import click
@@ -18,7 +18,20 @@ _SPAN_PART = re.compile(r"(\d+(?:\.\d+)?) ?([a-z]+) ?", re.I)
 
 
 def parse_moment(context: click.Context, option: Any, typed: str | None) -> datetime | None:
-    """A date and time without a zone is local. Day and month in any other order are refused."""
+    """A time in the past. One without a zone is local."""
+    moment = _parse(typed, None)
+    if moment and moment > datetime.now(UTC):
+        raise click.BadParameter(f"{moment.isoformat(' ')} is in the future. Check its time zone.")
+    return moment
+
+
+def parse_utc_moment(context: click.Context, option: Any, typed: str | None) -> datetime | None:
+    """Any time. One without a zone is in UTC."""
+    return _parse(typed, UTC)
+
+
+def _parse(typed: str | None, default_zone: tzinfo | None) -> datetime | None:
+    """Day and month in any order but ISO's are refused."""
     if typed is None:
         return None
     text, now = " ".join(typed.split()), datetime.now(UTC)
@@ -28,15 +41,12 @@ def parse_moment(context: click.Context, option: Any, typed: str | None) -> date
             moment = datetime.fromisoformat(re.sub(r" ?(UTC|GMT)$", "Z", text.upper()))
         else:
             moment = now - span
-        moment = moment.astimezone()
+        return moment.replace(tzinfo=moment.tzinfo or default_zone).astimezone(default_zone)
     except (ValueError, OverflowError):
         raise click.BadParameter(
             f"{typed!r} is not a time. Write a span such as 90m, 2h or 3d, or a date such as "
             f"{now:%Y-%m-%d} or {now:%Y-%m-%dT%H:%MZ}."
         ) from None
-    if moment > now:
-        raise click.BadParameter(f"{moment.isoformat(' ')} is in the future. Check its time zone.")
-    return moment
 
 
 def _span(text: str) -> timedelta | None:

@@ -25,7 +25,7 @@ from flask_solidloop.store.migrations import upgrade
 from flask_solidloop.testing import LocalPostgres
 from flask_solidloop.testing.binaries import find_binaries
 from tests.chaos.app import Parent, create_app, db, plan, rule
-from tests.harness.invariants import check_invariants
+from tests.harness.invariants import check_invariants, check_ledger
 from tests.harness.model import ModelServer
 from tests.harness.processes import Workers
 from tests.harness.proxy import Proxy
@@ -178,6 +178,7 @@ class Storm(ExitStack):
         )
         assert entries == expected, f"doubled: {entries - expected}, lost: {expected - entries}"
         check_invariants(db.session.connection())
+        check_ledger(db.session.connection())
         return self.ask(TALLY)[0]._asdict()
 
     def ask(self, query):

@@ -63,3 +63,16 @@ def check_invariants(connection):
     for rule, violations in VIOLATIONS.items():
         ids = connection.scalars(sa.text(violations)).all()
         assert not ids, f"Rows {ids} break the rule that {rule}."
+
+
+def check_ledger(connection):
+    """Each message's charges add up to it. It holds until a loop is deleted."""
+    amounts = "tokens_prompt", "tokens_completion", "tokens_cached", "tokens_cache_write", "cost"
+    sums = ", ".join(f"sum({name}) AS {name}" for name in amounts)
+    differs = " OR ".join(f"coalesce(m.{name}, 0) <> coalesce(c.{name}, 0)" for name in amounts)
+    query = f"""
+        SELECT coalesce(m.id, c.message_id) FROM solid_loop.messages m FULL JOIN (
+            SELECT message_id, {sums} FROM solid_loop.charges GROUP BY message_id
+        ) c ON c.message_id = m.id WHERE {differs}"""
+    ids = connection.scalars(sa.text(query)).all()
+    assert not ids, f"The ledger differs from the messages {ids}."

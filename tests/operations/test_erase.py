@@ -25,8 +25,8 @@ def bob(site):
 
 
 def stored(site):
-    """The rows of each of our tables that has any, as text."""
-    names = {table.name for table in metadata.tables.values()} - {"workers", "last_reap"}
+    """The rows of each of our tables that has any, as text. The ledger stays."""
+    names = {table.name for table in metadata.tables.values()} - {"workers", "last_reap", "charges"}
     rows = {name: site.sql(f"SELECT t::text FROM solid_loop.{name} t ORDER BY 1") for name in names}
     return {name: found for name, found in rows.items() if found}
 
@@ -59,7 +59,7 @@ def test_it_leaves_nothing_of_one_subject_and_all_of_another(site, ada, bob):
     busy_life(bob)
     before = stored(site)
     assert {table.name for table in metadata.tables.values()} - set(before) == {
-        *("workers", "last_reap", "live_text")
+        *("workers", "last_reap", "live_text", "charges")
     }
     busy_life(ada)
     erase(site, ada)

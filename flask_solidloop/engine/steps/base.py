@@ -99,6 +99,18 @@ class Step(ABC, Generic[Row, Outcome]):
     def record(self, change: Change, loop: LoopRow, *, late: bool) -> None:
         """Write the wire log and the cost, which count even if the claim was lost (`late`)."""
 
+    @property
+    def has_charges(self) -> bool:
+        """Whether it has spent money. Such a step has the next two methods too."""
+        return False
+
+    def is_recorded(self, change: Change) -> bool:
+        """Whether the ledger shows that a commit with its `record` went through."""
+        return False
+
+    def record_without_loop(self, change: Change) -> None:
+        """Write the cost, which counts even if the loop was deleted."""
+
     def holding_controls(self) -> AbstractContextManager[object]:
         return holding_controls(self.loop, self.controls)
 
@@ -111,7 +123,8 @@ class Step(ABC, Generic[Row, Outcome]):
                 with suppress(ClaimLost):
                     return self._commit(claimant)
             self.roll_back()
-        if not self._retried_commits:  # A commit whose answer was lost may have recorded it all.
+        # A commit whose answer was lost may have recorded it all. Only the ledger can tell.
+        if self.has_charges or not self._retried_commits:
             self._record_late()
         return None
 
@@ -209,7 +222,9 @@ class Step(ABC, Generic[Row, Outcome]):
 
     def _record_late(self) -> None:
         def edit(change: Change, loop: LoopRow | None) -> None:
-            if loop:
+            if not loop:
+                self.record_without_loop(change)
+            elif not (self.has_charges and self.is_recorded(change)):
                 self.record(change, loop, late=True)
                 for sent in self._sent_messages() if loop.status is LoopStatus.STOPPED else ():
                     sent.withdraw(change)  # Otherwise it would reopen the stopped loop.
@@ -218,7 +233,7 @@ class Step(ABC, Generic[Row, Outcome]):
 
         try:
             with self.runtime.fresh_session():
-                self.commit(edit, never_retry)
+                self.commit(edit, is_transient if self.has_charges else never_retry)
         except sa.exc.SQLAlchemyError as error:
             logger.warning("A late step's wire log is lost: %s", error)
 

@@ -1,6 +1,7 @@
 """Our tables, as ordinary SQLAlchemy models with a metadata of their own."""
 
 from flask_solidloop.store.models.base import SCHEMA, Base, metadata
+from flask_solidloop.store.models.charge import Charge
 from flask_solidloop.store.models.event import Event
 from flask_solidloop.store.models.inbound_session import McpInboundSession
 from flask_solidloop.store.models.internal import Callback, Worker, last_reap, live_text
@@ -13,6 +14,7 @@ __all__ = [
     "SCHEMA",
     "Base",
     "Callback",
+    "Charge",
     "Event",
     "Loop",
     "McpInboundSession",

@@ -14,7 +14,7 @@ from flask_solidloop.llm.exchange import Exchange
 from flask_solidloop.llm.provider import Provider
 from flask_solidloop.redaction import WireRecord
 from flask_solidloop.store.models import attachments
-from flask_solidloop.store.queries import events, live, messages
+from flask_solidloop.store.queries import charges, events, live, messages
 from flask_solidloop.store.queries.batch import resolved
 from flask_solidloop.store.queries.events import StoredRequest
 from flask_solidloop.store.queries.rows import LoopRow
@@ -37,7 +37,7 @@ class Draft:
         self.was_sent = False
         self.seconds = 0.0
         self._charges: list[tuple[Usage, Decimal | None]] = []
-        self._is_estimate = False
+        self.for_ledger: list[charges.NewCharge] = []
 
     def write(self, kind: str, text: str) -> None:
         self.texts[kind].pieces.append(text)
@@ -51,14 +51,16 @@ class Draft:
             text.kind = live.HELD + kind
 
     def charge(self, provider: Provider, usage: Usage, model: str | None = None) -> None:
-        self._charges.append((usage, provider.cost(usage, model)))
-        billing = usage.billing
-        self._is_estimate |= bool(billing and billing.is_incomplete and billing.cost is None)
+        cost, billing = provider.cost(usage, model), usage.billing
+        self._charges.append((usage, cost))
+        is_estimate = bool(billing and billing.is_incomplete and billing.cost is None)
+        name = storable(model or provider.model)
+        self.for_ledger.append(charges.NewCharge(name, usage, cost, is_estimate))
 
     def charge_estimate(self, provider: Provider, usage: Usage) -> None:
         """Charge our own count, for a reply that was cut off or came without the provider's."""
         self.charge(provider, usage)
-        self._is_estimate = True
+        self.for_ledger[-1].is_estimate = True
 
     def log(self, change: Change, loop: LoopRow, history: LoopHistory) -> StoredRequest | None:
         """Add its exchanges to the wire log. Returns the last, to log the next one against."""
@@ -77,7 +79,8 @@ class Draft:
         return base
 
     def bill(self, change: Change, loop: LoopRow) -> None:
-        """Add its tokens, cost and time to the loop's totals, and count them against budgets."""
+        """Add its tokens, cost and time to the ledger, the loop's totals and the budgets."""
+        charges.append(change.writes, loop, self.id, self.for_ledger)
         totals = self._totals()
         loop.tokens_prompt += totals["tokens_prompt"]
         loop.tokens_completion += totals["tokens_completion"]
@@ -124,7 +127,8 @@ class Draft:
         messages.update(change.writes, self.id, **self._columns(change, reply), **columns)
 
     def _columns(self, change: Change, reply: Reply) -> dict[str, Any]:
-        extras: dict[str, Any] = {"is_estimate": True} if self._is_estimate else {}
+        is_estimate = any(charge.is_estimate for charge in self.for_ledger)
+        extras: dict[str, Any] = {"is_estimate": True} if is_estimate else {}
         if reply.files:
             content = [*filter(None, [reply.content]), *reply.files]
             extras["parts"] = attachments.save(change.connection, self._loop_id, content)

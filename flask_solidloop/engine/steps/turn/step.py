@@ -26,6 +26,7 @@ from flask_solidloop.engine.steps.turn.outcome import (
 from flask_solidloop.errors import Pause, Postpone
 from flask_solidloop.middleware.stack import holds_text
 from flask_solidloop.middleware.turn import Turn
+from flask_solidloop.store.queries import charges
 from flask_solidloop.store.queries.rows import LoopRow
 from flask_solidloop.store.states import Reason
 from flask_solidloop.store.transactions import is_transient
@@ -83,6 +84,16 @@ class TurnStep(Step[LoopRow, TurnOutcome]):
             self.draft.store_text(change)
         else:
             self.runtime.history_cache.put(loop.id, replace(self.history, last_request=request))
+
+    @property
+    def has_charges(self) -> bool:
+        return bool(self.draft.for_ledger)
+
+    def is_recorded(self, change: Change) -> bool:
+        return charges.exist_for(change.connection, self.draft.id)
+
+    def record_without_loop(self, change: Change) -> None:
+        charges.append(change.writes, self.loop, self.draft.id, self.draft.for_ledger)
 
     def after_error(self, error: BaseException) -> TurnOutcome:
         if isinstance(error, Postpone):
