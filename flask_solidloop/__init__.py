@@ -12,7 +12,7 @@ from flask_solidloop.errors import (
     ToolError,
 )
 from flask_solidloop.extension import SolidLoop
-from flask_solidloop.limits import Budget, Compaction
+from flask_solidloop.limits import Budget, Compaction, Limit
 from flask_solidloop.llm.chat import (
     Call,
     ChatMessage,
@@ -83,6 +83,7 @@ __all__ = [
     "HttpServer",
     "Image",
     "InvalidTransition",
+    "Limit",
     "Loop",
     "LoopStatus",
     "McpError",

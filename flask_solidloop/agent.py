@@ -16,7 +16,7 @@ from typing_extensions import TypeVar
 
 from flask_solidloop.content import Content
 from flask_solidloop.errors import ConfigurationError, ToolError
-from flask_solidloop.limits import Budget, Compaction
+from flask_solidloop.limits import Budget, Compaction, Limit
 from flask_solidloop.llm.provider import Provider
 from flask_solidloop.mcp.base_toolset import BaseToolset
 from flask_solidloop.mcp.servers import McpServer
@@ -117,6 +117,16 @@ class Agent(Generic[Subject, Output]):
     def priority(self) -> int:
         """Loops of a higher priority run first. It is read when a loop starts."""
         return 0
+
+    @overridable
+    def limits(self) -> Sequence[Limit]:
+        """Caps on the model requests of its loops and their children, shared with other loops."""
+        return ()
+
+    @overridable
+    def max_outage(self) -> float | timedelta:
+        """Seconds that a turn waits for a provider that is down, then the loop fails."""
+        return 3600
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

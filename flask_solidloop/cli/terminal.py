@@ -42,7 +42,7 @@ class Terminal:
                 self.note("(That text was withdrawn.)", "yellow")
             case "tool":
                 self._call(data)
-            case "status" if data["waiting_for"] in ("retry", "result"):
+            case "status" if data["waiting_for"] in ("retry", "result", "limit", "provider"):
                 self.note(f"Waiting for a {data['waiting_for']}.", "yellow")
 
     def note(self, text: str, colour: str | None = None) -> None:

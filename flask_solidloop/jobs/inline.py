@@ -1,5 +1,6 @@
 """Runs jobs on the calling thread, with no broker."""
 
+from flask_solidloop.engine.maintenance.waker import wake_waiters
 from flask_solidloop.engine.steps.executor import Executor
 from flask_solidloop.jobs.encoding import job_of
 from flask_solidloop.store.queries import queue
@@ -16,8 +17,14 @@ def due_jobs(executor: Executor) -> list[Job]:
 def run_due(executor: Executor) -> int:
     """Runs the jobs that are due, and those that they enqueue. Returns how many."""
     done = 0
-    while jobs := due_jobs(executor):
+    while jobs := due_jobs(executor) or _woken_jobs(executor):
         for job in jobs:
             executor.perform(job)
         done += len(jobs)
     return done
+
+
+def _woken_jobs(executor: Executor) -> list[Job]:
+    while wake_waiters(executor.runtime) <= 0:
+        pass
+    return due_jobs(executor)

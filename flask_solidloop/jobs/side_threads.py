@@ -7,6 +7,7 @@ from threading import Event, Thread
 from flask_solidloop.engine.maintenance.heartbeat import Heartbeat
 from flask_solidloop.engine.maintenance.reaper import keep_reaping
 from flask_solidloop.engine.maintenance.retention import keep_pruning
+from flask_solidloop.engine.maintenance.waker import keep_waking
 from flask_solidloop.engine.runtime.logs import logger
 from flask_solidloop.engine.steps.executor import Executor
 
@@ -23,6 +24,7 @@ class SideThreads:
             "watchdog": self._watch_connections,
             "publisher": executor.publisher.run,
             "reaper": partial(keep_reaping, executor.runtime, heartbeat),
+            "waker": partial(keep_waking, executor.runtime),
         }
         if prunes:
             bodies["pruner"] = partial(keep_pruning, executor.runtime)
@@ -41,6 +43,7 @@ class SideThreads:
         self._stopped.set()
         self._executor.publisher.announce([])
         self._heartbeat.reap_now.set()
+        self._executor.runtime.throttling.has_news.set()
 
     def _watch_connections(self, stopped: Event) -> None:
         while not stopped.wait(1):

@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import Any, Literal, TypedDict
 
 from flask_solidloop.errors import ConfigurationError, did_you_mean
+from flask_solidloop.limits import Limit
 from flask_solidloop.mcp.base_toolset import BaseToolset
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.defaults import with_schema_defaults
@@ -24,6 +25,7 @@ from flask_solidloop.mcp.tool import (
     Tool,
     arguments_with_defaults,
     checked_if_interrupted,
+    checked_limits,
     checked_rule,
     checked_timeout,
     policy_of,
@@ -44,6 +46,7 @@ class ServerOptions(TypedDict, total=False):
     if_interrupted: IfInterrupted | None
     timeout: float | timedelta
     initialize_params: dict[str, Any] | None
+    limits: Sequence[Limit]
     trusted: bool
     stateless: bool
 
@@ -67,6 +70,7 @@ class ConfiguredServer:
         self._is_trusted = bool(options.get("trusted"))
         self.is_stateless = bool(options.get("stateless"))
         self._toolset = toolset
+        self._limits = checked_limits(options.get("limits", ()), name)
         self._timeout_given = "timeout" in options
         self._prefix = options.get("prefix") or ""
         allowed = options.get("tools")
@@ -105,13 +109,17 @@ class ConfiguredServer:
             # The annotations are the server's own word, which counts only if the host says so.
             repeatable = self._is_trusted and tool.is_repeatable
             read_only = self._is_trusted and tool.is_read_only
-            return Policy(self.timeout, False, self._if_interrupted, repeatable, read_only)
+            return Policy(
+                self.timeout, False, self._if_interrupted, repeatable, read_only, self._limits
+            )
         local = self.local_tool(tool, ctx)
         if local is None:
             return Policy(DEFAULT_TIMEOUT, False, self._if_interrupted, True)
         timeout = min(local.timeout, self.timeout) if self._timeout_given else local.timeout
         if_interrupted = local.if_interrupted or self._if_interrupted
-        return replace(policy_of(local), timeout=timeout, if_interrupted=if_interrupted)
+        own = policy_of(local)
+        limits = own.limits + self._limits
+        return replace(own, timeout=timeout, if_interrupted=if_interrupted, limits=limits)
 
     def may_leave_state(self, tool: OfferedTool) -> bool:
         """Whether later calls may rely on something that this one leaves in its session."""

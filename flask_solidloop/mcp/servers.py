@@ -38,6 +38,7 @@ class McpServer:
         if_interrupted: "retry", "report" or "ask": what follows a call whose outcome is unknown.
         timeout: Seconds for one request; 60 by default.
         initialize_params: Merged into the params of the `initialize` request.
+        limits: Each `Limit` that its calls count against.
         trusted: Believe the server's read-only and idempotent hints.
         stateless: It keeps nothing between calls, so the model is not told of a lost session.
     """
@@ -89,6 +90,7 @@ class HttpServer(McpServer):
         if_interrupted: "retry", "report" or "ask": what follows a call whose outcome is unknown.
         timeout: Seconds for one request; 60 by default.
         initialize_params: Merged into the params of the `initialize` request.
+        limits: Each `Limit` that its calls count against.
         trusted: Believe the server's read-only and idempotent hints.
         stateless: It keeps nothing between calls, so the model is not told of a lost session.
     """
@@ -150,6 +152,7 @@ class StdioServer(McpServer):
         if_interrupted: "retry", "report" or "ask": what follows a call whose outcome is unknown.
         timeout: Seconds for one request; 60 by default.
         initialize_params: Merged into the params of the `initialize` request.
+        limits: Each `Limit` that its calls count against.
         trusted: Believe the server's read-only and idempotent hints.
         stateless: It keeps nothing between calls, so the model is not told of a lost session.
     """

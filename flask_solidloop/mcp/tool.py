@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, get_args
@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias, TypedDict, Unpack, get_args
 from pydantic import BaseModel
 
 from flask_solidloop.errors import ConfigurationError, did_you_mean
-from flask_solidloop.limits import in_seconds
+from flask_solidloop.limits import Limit, in_seconds
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.defaults import with_model_defaults
 from flask_solidloop.mcp.protocol import Json
@@ -42,6 +42,7 @@ class ToolOptions(TypedDict, total=False):
     timeout: float | timedelta
     requires_approval: ApprovalRule
     if_interrupted: IfInterrupted | None
+    limits: Sequence[Limit]
     atomic: bool
     needs_loop: bool
     read_only: bool
@@ -60,6 +61,7 @@ class Policy:
     repeatable: bool
     """Whether running it twice is known to be harmless: it is read-only or idempotent."""
     read_only: bool = False
+    limits: tuple[Limit, ...] = ()
 
 
 class Tool:
@@ -74,6 +76,7 @@ class Tool:
         requires_approval: `True`, or a function of `(arguments, ctx)`, to have a person approve a
             call first.
         if_interrupted: "retry", "report" or "ask": what follows a call whose outcome is unknown.
+        limits: Each `Limit` that its calls in loops count against.
         atomic: Turn the tool's own commits into savepoints, so that its writes commit with its
             result.
         needs_loop: Do not offer it to outside clients. Set it on a tool that defers.
@@ -97,6 +100,7 @@ class Tool:
         self.timeout = checked_timeout(options.get("timeout", DEFAULT_TIMEOUT), self.name)
         self.requires_approval = checked_rule(options.get("requires_approval", False), self.name)
         self.if_interrupted = checked_if_interrupted(options.get("if_interrupted"), self.name)
+        self._limits = checked_limits(options.get("limits", ()), self.name)
         self.atomic = options.get("atomic", False)
         self.needs_loop = options.get("needs_loop", False)
         self._is_read_only = bool(options.get("read_only"))
@@ -129,9 +133,8 @@ def listing_of(tool: Tool) -> Json:
 
 
 def policy_of(tool: Tool) -> Policy:
-    return Policy(
-        tool.timeout, tool.atomic, tool.if_interrupted, tool._is_repeatable, tool._is_read_only
-    )
+    repeats = tool.if_interrupted, tool._is_repeatable, tool._is_read_only
+    return Policy(tool.timeout, tool.atomic, *repeats, tool._limits)
 
 
 def validated_arguments(tool: Tool, arguments: Any) -> Json:
@@ -192,3 +195,13 @@ def checked_if_interrupted(choice: IfInterrupted | None, owner: str) -> IfInterr
         advice = did_you_mean(str(choice), get_args(IfInterrupted))
         raise ConfigurationError(f"if_interrupted of {owner} cannot be {choice!r}. {advice}")
     return choice
+
+
+def checked_limits(limits: Any, owner: str) -> tuple[Limit, ...]:
+    if not isinstance(limits, list | tuple) or not all(isinstance(each, Limit) for each in limits):
+        raise ConfigurationError(f"The limits of {owner} must be a list of Limits.")
+    if any(each.tokens is not None or each.cost is not None for each in limits):
+        raise ConfigurationError(
+            f"The calls of {owner} have no tokens or cost. Limit their concurrent= or requests=."
+        )
+    return tuple(limits)

@@ -34,6 +34,9 @@ class WaitingFor(StrEnum):
     RESULT = "result"
     """A deferred call has to be settled."""
     CHILDREN = "children"
+    LIMIT = "limit"
+    PROVIDER = "provider"
+    """Its provider is down, or has asked for a pause."""
     RETRY = "retry"
     SCHEDULE = "schedule"
 

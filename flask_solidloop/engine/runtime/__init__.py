@@ -15,6 +15,7 @@ from sqlalchemy.orm import Session
 from flask_solidloop.agent import AnyAgent, agent_for
 from flask_solidloop.config import Settings
 from flask_solidloop.engine.runtime.history_cache import HistoryCache
+from flask_solidloop.engine.runtime.throttling_state import ThrottlingState
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.middleware.stack import Stack
 from flask_solidloop.middleware.tool_run import ToolRun
@@ -61,6 +62,10 @@ class Runtime:
     def watchdog(self) -> ConnectionWatchdog:
         """Made on first use, so a process with no worker and no viewer has its pool untouched."""
         return ConnectionWatchdog(self.engine, self.side_engine)
+
+    @cached_property
+    def throttling(self) -> ThrottlingState:
+        return ThrottlingState(self.engine, self.side_engine)
 
     def agent_of(self, loop: Loop | LoopRow) -> AnyAgent:
         if loop.agent not in self.agents:

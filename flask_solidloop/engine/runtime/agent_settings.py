@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from flask_solidloop.agent import AnyAgent
 from flask_solidloop.errors import ConfigurationError
-from flask_solidloop.limits import Budget, Compaction, in_seconds
+from flask_solidloop.limits import Budget, Compaction, Limit, in_seconds
 from flask_solidloop.llm.provider import Provider
 from flask_solidloop.mcp.configured_server import ConfiguredServer
 from flask_solidloop.mcp.servers import as_server
@@ -46,10 +46,12 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
     "output_type": (lambda v: v is None or _is_model(v), "a Pydantic model, or None"),
     "compaction": (lambda v: isinstance(v, Compaction | None), "a Compaction, or None"),
     "tenant": (lambda v: isinstance(v, str | int | UUID | None), "text, a number, a UUID or None"),
+    "limits": (_is_list_of(Limit), "a list of Limits"),
+    "max_outage": (_is_number, "a number of seconds"),
     "priority": (lambda v: isinstance(v, int), "a whole number"),
 }
 SETTINGS = tuple(_RULES)
-_LISTS = ("fallbacks", "mcps", "reasoning_strategies")
+_LISTS = ("fallbacks", "limits", "mcps", "reasoning_strategies")
 
 
 def setting(agent: AnyAgent, name: str) -> Any:
@@ -59,7 +61,7 @@ def setting(agent: AnyAgent, name: str) -> Any:
 def checked(agent: type[AnyAgent], name: str, value: Any) -> Any:
     if name in _LISTS and isinstance(value, list | tuple):
         value = list(value)
-    elif name == "max_duration":
+    elif name in ("max_duration", "max_outage"):
         value = in_seconds(value)
     fits, wanted = _RULES[name]
     if not fits(value):
@@ -90,6 +92,7 @@ class TurnSettings:
     reasoning_strategies: list[str] | None
     output_type: type[BaseModel] | None
     compaction: Compaction | None
+    max_outage: float = 3600
 
     @classmethod
     def of(cls, agent: AnyAgent) -> Self:

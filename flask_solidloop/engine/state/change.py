@@ -35,6 +35,8 @@ class Claim:
     lineage: list[LoopRow]
     """The root first, the step's own loop last."""
     history: LoopHistory
+    woken_from: str | None
+    """The waitlist that the step has just left."""
 
     @property
     def loop(self) -> LoopRow:
@@ -175,9 +177,13 @@ class Change:
     def schedule(self, row: WorkRow, at: datetime | None) -> None:
         """Schedule this row's job for `at`, replacing a later one. `None` cancels it."""
         if at is None:
-            row.due_at = row.job_id = None
+            row.due_at = row.job_id = row.waits_on = None
         elif row.due_at is None or row.due_at > max(at, self.now):
-            row.due_at, row.job_id = max(at, self.now), uuid4()
+            row.due_at, row.job_id, row.waits_on = max(at, self.now), uuid4(), None
+
+    def add_to_waitlist(self, row: WorkRow, waitlist: str, seconds: float) -> None:
+        """Park this row's job until it is woken, or for so many seconds."""
+        row.due_at, row.job_id, row.waits_on = self.after(seconds), uuid4(), waitlist
 
     def claim_or_schedule(self, loop: LoopRow, row: WorkRow) -> bool:
         """Give the claimant the step of `row` and return true, or else give that step a job.
@@ -194,7 +200,8 @@ class Change:
             row.claim = token = leases.new_token(claimant.worker_id)
             row.lease_until = self.after(self.runtime.settings.lease_seconds)
             history = self.runtime.history_cache.copy_of(loop.id)
-            self.claim, loop.unknown_since = Claim(token, row, self.lineage(loop), history), None
+            self.claim = Claim(token, row, self.lineage(loop), history, row.stored["waits_on"])
+            loop.unknown_since = None
         return row.claim is not None
 
     def save(self) -> None:
@@ -220,5 +227,5 @@ class Change:
                 queue.remove(self.writes, replaced)
             if row.job_id and row.due_at:
                 job = Job(row.job_id, row.job_kind, loop.id, row.id)
-                placement = Placement(row.due_at, loop.lane, row.due_at <= self.now)
+                placement = Placement(row.due_at, loop.lane, row.due_at <= self.now, row.waits_on)
                 self.runtime.enqueue(self.writes, job, placement)

@@ -39,6 +39,8 @@ def advance(change: Change, loop: LoopRow) -> None:
     if change.new_messages and loop.status.is_live:
         change.to_advance.add(loop.id)  # Come back after `on_message`, which may halt the loop.
     elif not loop.status.is_live:
+        if loop.waits_on:
+            change.schedule(loop, None)
         change.schedule(loop, loop.message_due_at if can_reopen else None)
     elif loop.claim:
         pass  # A turn is running, and its commit comes back here.
@@ -55,7 +57,9 @@ def advance(change: Change, loop: LoopRow) -> None:
 
 
 def _advance_turn(change: Change, loop: LoopRow) -> None:
-    if loop.not_before and loop.not_before > change.now:
+    if loop.waitlist_kind:
+        set_status(change, loop, LoopStatus.WAITING, loop.waitlist_kind)
+    elif loop.not_before and loop.not_before > change.now:
         _wait(change, loop, WaitingFor.RETRY, until=loop.not_before)
     elif change.claim_or_schedule(loop, loop):
         deliver_due(change, loop)
@@ -92,6 +96,8 @@ def _unblocked(change: Change, calls: list[CallRow]) -> list[CallRow]:
 def _advance_call(change: Change, loop: LoopRow, call: CallRow) -> WaitingFor | None:
     """Claim or schedule a pending call. Returns what it waits for, or `None` for a worker."""
     match call.status:
+        case CallStatus.PENDING if call.waitlist_kind:
+            return call.waitlist_kind
         case CallStatus.PENDING if call.not_before and call.not_before > change.now:
             change.schedule(call, call.not_before)
             return WaitingFor.RETRY

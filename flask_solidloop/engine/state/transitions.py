@@ -51,7 +51,8 @@ def reopen(change: Change, loop: LoopRow) -> None:
     """Queue a paused or ended loop. It gets new steps and retries, and reads its tools again."""
     set_status(change, loop, LoopStatus.QUEUED)
     loop.recent_steps = loop.failures = loop.reclaims = loop.invalid_answers = 0
-    loop.error = loop.initialized_at = loop.not_before = loop.unknown_since = None
+    loop.error = loop.initialized_at = loop.not_before = None
+    loop.unknown_since = loop.outage_since = None
     refresh_message_due_at(change, loop)
 
 

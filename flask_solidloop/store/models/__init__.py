@@ -8,6 +8,7 @@ from flask_solidloop.store.models.internal import Callback, Worker, last_reap, l
 from flask_solidloop.store.models.loop import Loop
 from flask_solidloop.store.models.mcp import McpSession, McpTool
 from flask_solidloop.store.models.message import Message
+from flask_solidloop.store.models.throttling import LimitBucket, LimitSlot, Outage, SharedLimit
 from flask_solidloop.store.models.tool_call import ToolCall
 
 __all__ = [
@@ -16,11 +17,15 @@ __all__ = [
     "Callback",
     "Charge",
     "Event",
+    "LimitBucket",
+    "LimitSlot",
     "Loop",
     "McpInboundSession",
     "McpSession",
     "McpTool",
     "Message",
+    "Outage",
+    "SharedLimit",
     "ToolCall",
     "Worker",
     "last_reap",

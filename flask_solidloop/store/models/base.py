@@ -99,6 +99,7 @@ class Work:
 
     _due_at: Mapped[datetime | None] = mapped_column("due_at")
     _job_id: Mapped[UUID | None] = mapped_column("job_id")
+    _waits_on: Mapped[str | None] = mapped_column("waits_on")
     _claim: Mapped[UUID | None] = mapped_column("claim")
     _lease_until: Mapped[datetime | None] = mapped_column("lease_until")
     """The claim's first lease. Renewals are in `workers`, where no caller holds a lock."""

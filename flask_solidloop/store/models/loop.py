@@ -29,6 +29,7 @@ from flask_solidloop.store.models.base import (
     Work,
     one_of,
     owner,
+    table_of,
     where_set,
 )
 from flask_solidloop.store.models.event import Event
@@ -121,6 +122,7 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
     _invalid_answers: Mapped[Count] = mapped_column("misfits", key="invalid_answers")
     _reclaims: Mapped[Count] = mapped_column("reclaims")
     _not_before: Mapped[datetime | None] = mapped_column("not_before")
+    _outage_since: Mapped[datetime | None] = mapped_column("outage_since")
     _unknown_since: Mapped[datetime | None] = mapped_column("unknown_since")
     _unpriced: Mapped[Flag] = mapped_column("unpriced")
     _spent_tokens: Mapped[Count] = mapped_column("spent_tokens")
@@ -178,6 +180,17 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
         if self.status is not LoopStatus.COMPLETED or self._answer_id is None:
             return None
         return cast("Output | None", verbs().output(self, self._answer_id))
+
+    @property
+    def limit(self) -> str | None:
+        """The key of the `Limit` that it is waiting for."""
+        if self.waiting_for is not WaitingFor.LIMIT:
+            return None
+        of_calls = sa.select(sa.func.min(table_of(ToolCall).c.waits_on)).where(
+            ToolCall.loop_id == self.id
+        )
+        waitlist = self._waits_on or self._session.scalar(of_calls)
+        return waitlist and waitlist.partition(" ")[2]
 
     @property
     def pending_approvals(self) -> list[ToolCall]:

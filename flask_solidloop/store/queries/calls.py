@@ -32,9 +32,11 @@ def _representatives() -> Compiled:
     may_start = is_unblocked & sa.bindparam("is_live", type_=sa.Boolean)
     needs_job = call.due_at.is_(None) & (may_start | call.expires_at.is_not(None))
     needs_attention = needs_job | (call.expires_at <= now) | call.child_id.is_not(None)
-    group = call.status, call.exclusive, call.due_at.is_(None), call.not_before > now
+    waits = call.due_at.is_(None), call.not_before > now, call.waits_on.is_(None)
     firsts = sa.select(sa.func.min(call.position)).where(_IS_OPEN).correlate(None)
-    firsts = firsts.group_by(*group, sa.case((needs_attention, call.id)))
+    firsts = firsts.group_by(
+        call.status, call.exclusive, *waits, sa.case((needs_attention, call.id))
+    )
     positions = sa.any_(sa.func.array(firsts.scalar_subquery()))
     return Compiled(_ROWS.filter_by(loop_id=sa.bindparam("loop_id"), position=positions))
 

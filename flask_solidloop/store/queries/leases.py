@@ -54,11 +54,20 @@ def new_token(worker_id: UUID) -> UUID:
     return UUID(bytes=worker_id.bytes[:8] + uuid4().bytes[8:])
 
 
-def is_of_dead_worker(token: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
+def has_lapsed(
+    token: sa.ColumnElement[Any], is_past_first_lease: sa.ColumnElement[bool], lease: timedelta
+) -> sa.ColumnElement[bool]:
+    """Whether a claim's worker is dead, or has not renewed it."""
+
     def first_half(value: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
         return sa.func.left(sa.cast(value, sa.Text), 18)
 
-    return first_half(token).in_(sa.select(first_half(table.c.id)).where(table.c.is_dead))
+    renewed = sa.select(sa.func.unnest(table.c.held)).where(IS_ALIVE)
+    # While the database was down nobody could renew, so workers get one lease to come back.
+    restart = _SERVER_STARTED_AT
+    settled = (restart + lease < NOW) | ~sa.exists().where(table.c.seen_at < restart)
+    is_dead = first_half(token).in_(sa.select(first_half(table.c.id)).where(table.c.is_dead))
+    return (is_past_first_lease & token.not_in(renewed) & settled) | is_dead
 
 
 def hold_lock(connection: sa.Connection, worker_id: UUID) -> Any:

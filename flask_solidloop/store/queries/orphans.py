@@ -73,12 +73,7 @@ def _searches(lease_seconds: float, requeue_seconds: float) -> dict[_Search, sa.
     loop, call, message, job = loops.table.c, calls.table.c, messages.table.c, queue.table.c
 
     def expired(work: sa.Table) -> sa.ColumnElement[bool]:
-        renewed = sa.select(sa.func.unnest(leases.table.c.held)).where(leases.IS_ALIVE)
-        # While the database was down nobody could renew, so workers get one lease to come back.
-        restart = sa.func.pg_postmaster_start_time()
-        settled = (restart + lease < NOW) | ~sa.exists().where(leases.table.c.seen_at < restart)
-        has_run_out = (work.c.lease_until < NOW) & work.c.claim.not_in(renewed) & settled
-        return has_run_out | leases.is_of_dead_worker(work.c.claim)
+        return leases.has_lapsed(work.c.claim, work.c.lease_until < NOW, lease)
 
     def lost(work: sa.Table) -> sa.ColumnElement[bool]:
         # A job that is still queued is only late, so a backlog gets no second job. One that a

@@ -53,9 +53,19 @@ class Placement:
     at: datetime
     lane: lanes.Lane
     is_due: bool
+    waitlist: str | None = None
 
     def queue_name(self, queue: Queue) -> str:
+        if self.waitlist:
+            return parked_name(self.waitlist) + self.lane
         return queue + self.lane if self.is_due else queue.value
+
+
+PARKED = "solidloop_waiting_1"
+
+
+def parked_name(waitlist: str) -> str:
+    return PARKED + lanes.digits_of(waitlist)
 
 
 table = sa.table(

@@ -35,6 +35,8 @@ class WorkRow:
     """When its job may run."""
     job_id: UUID | None
     """Only this job counts. Any other for the same row is stale, and does nothing."""
+    waits_on: str | None
+    """The waitlist in which its job is parked: `waiting_for`, a space, and a key."""
     claim: UUID | None
     """The token of the step that is working on it. Only that step may commit a result."""
     lease_until: datetime | None
@@ -73,6 +75,10 @@ class WorkRow:
     def deaths(self) -> int:
         """How many workers have died while running its step."""
         raise NotImplementedError
+
+    @property
+    def waitlist_kind(self) -> WaitingFor | None:
+        return WaitingFor(self.waits_on.partition(" ")[0]) if self.waits_on else None
 
     def unclaim(self) -> None:
         self.claim = self.lease_until = None
@@ -114,6 +120,8 @@ class LoopRow(WorkRow):
     """When the first pending message may be delivered."""
     not_before: datetime | None
     """The end of a back-off."""
+    outage_since: datetime | None
+    """When the turn at hand first waited for a provider."""
     unknown_since: datetime | None
     """When a worker first found that it does not know the agent."""
 

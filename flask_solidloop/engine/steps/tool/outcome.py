@@ -7,6 +7,7 @@ from flask_solidloop.agent import Delegation
 from flask_solidloop.content import Content
 from flask_solidloop.engine.state import call_transitions, starts, transitions
 from flask_solidloop.engine.state.change import Change
+from flask_solidloop.engine.throttling.reservations import LONGEST_WAIT
 from flask_solidloop.mcp.results import content_blocks
 from flask_solidloop.store.queries.rows import CallRow
 from flask_solidloop.store.states import CallStatus, Reason
@@ -38,6 +39,8 @@ class ToolOutcome:
 
     delay: float = 0
     """Seconds before a pending call runs."""
+    waitlist: str | None = None
+    """That of the limit for which a pending call waits."""
     timeout: float | None = None
     """Seconds that a deferred call may wait."""
     asks_person: bool | None = None
@@ -93,6 +96,8 @@ def _set_status(change: Change, call: CallRow, outcome: ToolOutcome) -> None:
         call_transitions.close(change, call, outcome.status, outcome.result)
     elif outcome.status is CallStatus.PENDING:
         call_transitions.make_pending(change, call, after=outcome.delay)
+        if outcome.waitlist:
+            change.add_to_waitlist(call, outcome.waitlist, LONGEST_WAIT)
     else:
         if outcome.status is CallStatus.AWAITING_APPROVAL:
             call.approved, call.decided_by, call.decided_at = False, None, None

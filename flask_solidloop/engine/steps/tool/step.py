@@ -16,12 +16,15 @@ from flask_solidloop.engine.steps.tool import admission, decide
 from flask_solidloop.engine.steps.tool.layers import ToolLayers
 from flask_solidloop.engine.steps.tool.lookup import FoundTool, find_tool
 from flask_solidloop.engine.steps.tool.outcome import ToolOutcome, apply_outcome
+from flask_solidloop.engine.throttling.capacity import Amount
+from flask_solidloop.engine.throttling.reservations import OverLimit, Reservation
 from flask_solidloop.errors import ToolError
 from flask_solidloop.mcp.tool import Policy
 from flask_solidloop.middleware.tool_run import ToolRun
 from flask_solidloop.store.host_session import has_written
 from flask_solidloop.store.queries import sessions
 from flask_solidloop.store.queries.rows import CallRow, LoopRow
+from flask_solidloop.store.states import CallStatus
 
 REMOTE_MARGIN = 2
 """Seconds past a remote call's timeout. The client ends such a call itself, with no lost thread."""
@@ -63,7 +66,15 @@ class ToolStep(Step[CallRow, ToolOutcome]):
         self.agent.configure_tool_middlewares(stack)
         self.layers = ToolLayers(self, stack, self.attempt, found, self._mcp_log)
         self.tool_run = ToolRun(self.agent, ctx, call.name, call.arguments or {}, found is None)
-        outcome = self.layers.run(self.tool_run)
+        reservation = Reservation(self.runtime, self.claim.token)
+        try:
+            reservation.take(self.attempt.policy.limits, self.claim.woken_from)
+        except OverLimit as refused:
+            return ToolOutcome(CallStatus.PENDING, waitlist=refused.waitlist)
+        try:
+            outcome = self.layers.run(self.tool_run)
+        finally:
+            reservation.settle(Amount(requests=int(self.attempt.was_called)))
         self._has_finished = True
         self._has_written = has_written(self.session)
         return self._logged(outcome, self.error)

@@ -1,15 +1,25 @@
-"""Decides whether a request may go out: by the loop's steps, its budget and its ancestors'."""
+"""Decides whether a request may go out: by steps, budgets, shared limits and its provider."""
 
 from decimal import Decimal
 from typing import Any
 
+from flask_solidloop.agent import AnyAgent
 from flask_solidloop.engine.runtime.agent_settings import setting
 from flask_solidloop.engine.state.controls import merged_budget
 from flask_solidloop.engine.steps.base import EndStep, Step
-from flask_solidloop.engine.steps.turn.outcome import Paused
+from flask_solidloop.engine.steps.turn import decide
+from flask_solidloop.engine.steps.turn.draft import Draft
+from flask_solidloop.engine.steps.turn.outcome import Paused, Waitlisted
+from flask_solidloop.engine.steps.turn.provider_health import ProviderHealth
+from flask_solidloop.engine.throttling.capacity import Amount
+from flask_solidloop.engine.throttling.outages import Down
+from flask_solidloop.engine.throttling.reservations import LONGEST_WAIT, OverLimit, Reservation
 from flask_solidloop.errors import ConfigurationError
-from flask_solidloop.limits import Budget
+from flask_solidloop.limits import Budget, Limit
+from flask_solidloop.llm.chat import Reply, Usage
 from flask_solidloop.llm.provider import Provider
+from flask_solidloop.llm.provider_errors import ProviderError
+from flask_solidloop.middleware.turn import Turn
 from flask_solidloop.store.queries.rows import LoopRow
 from flask_solidloop.store.states import Reason
 
@@ -17,11 +27,16 @@ from flask_solidloop.store.states import Reason
 class Admission:
     """One turn's limits, read from the agents once."""
 
-    def __init__(self, step: Step[LoopRow, Any], max_steps: int | None) -> None:
-        self._loop, self._max_steps = step.loop, max_steps
-        self._budgets = {
-            owner: budget for owner in step.claim.lineage if (budget := _budget_of(step, owner))
-        }
+    def __init__(self, step: Step[LoopRow, Any], attempt: decide.Attempt, draft: Draft) -> None:
+        self._step, self._attempt, self._draft = step, attempt, draft
+        self._loop, self._max_steps = step.loop, attempt.settings.max_steps
+        agents = {owner: _agent_of(step, owner) for owner in step.claim.lineage}
+        budgets = {o: merged_budget(o.budget, setting(a, "budget")) for o, a in agents.items()}
+        self._budgets = {owner: budget for owner, budget in budgets.items() if budget}
+        self._limits = [limit for agent in agents.values() for limit in setting(agent, "limits")]
+        self._reservation: Reservation | None = None
+        self._spent_before = draft.spent
+        self._health: ProviderHealth | None = None
 
     def admit(self, provider: Provider) -> None:
         """Raise `EndStep`, with the reason to wait, unless a request may go to this provider."""
@@ -40,19 +55,51 @@ class Admission:
                     why = f"It has spent {used}. resume(budget=Budget(...)) allows more."
                     raise EndStep(Paused(Reason.BUDGET, why, owner.id))
 
+    def reserve(self, turn: Turn) -> None:
+        """As `admit`, for what the fleet shares. Call `settle` when the request has ended."""
+        self.settle(None)
+        provider, prompt = turn.provider, self._attempt.estimate
+        health = ProviderHealth(self._step, provider, turn.request.headers)
+        if down := health.admit(has_fallback=decide.has_fallback(self._attempt)):
+            raise EndStep(decide.in_outage(self._attempt, down))
+        if self._limits:
+            for limit in self._limits:
+                require_price(limit, provider)
 
-def require_price(budget: Budget, provider: Provider) -> None:
-    if budget.cost is not None and not provider.is_priced:
+            def cost(reply: int) -> Decimal:
+                return provider.cost(Usage(prompt, reply)) or Decimal(0)
+
+            claim = self._step.claim
+            self._reservation = Reservation(self._step.runtime, claim.token, prompt, cost)
+            self._spent_before = self._draft.spent
+            try:
+                self._reservation.take(self._limits, claim.woken_from)
+            except OverLimit as refused:
+                wait = Waitlisted("It is over a limit.", refused.waitlist, LONGEST_WAIT)
+                raise EndStep(wait) from None
+        self._health = health
+
+    def settle(self, end: Reply | ProviderError | None) -> Down | None:
+        """Tell the fleet how the request has ended. Returns the outage that an error is part of."""
+        if self._reservation:
+            (tokens, cost), (tokens_before, cost_before) = self._draft.spent, self._spent_before
+            self._reservation.settle(Amount(1, tokens - tokens_before, cost - cost_before))
+        health, self._health = self._health, None
+        return health.report(end) if health and end else None
+
+
+def require_price(cap: Budget | Limit, provider: Provider) -> None:
+    if cap.cost is not None and not provider.is_priced:
+        owner = f"The limit {cap.key!r}" if isinstance(cap, Limit) else "The budget"
         raise ConfigurationError(
-            f"The budget has a cost, and no price is known for {provider.model!r}. Pass "
+            f"{owner} has a cost, and no price is known for {provider.model!r}. Pass "
             "price=Price(input=..., output=...) to its Provider."
         )
 
 
-def _budget_of(step: Step[LoopRow, Any], owner: LoopRow) -> Budget | None:
+def _agent_of(step: Step[LoopRow, Any], owner: LoopRow) -> AnyAgent:
     if owner.agent not in step.runtime.agents:
         raise ConfigurationError(
             f"This worker has no agent {owner.agent!r}, whose budget this loop shares. Register it."
         )
-    agent = step.agent if owner is step.loop else step.runtime.agent_of(owner)
-    return merged_budget(owner.budget, setting(agent, "budget"))
+    return step.agent if owner is step.loop else step.runtime.agent_of(owner)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from flask_solidloop.engine.runtime.agent_settings import TurnSettings
 from flask_solidloop.engine.runtime.failures import back_off
@@ -13,7 +14,9 @@ from flask_solidloop.engine.steps.turn.outcome import (
     Retry,
     Summarised,
     TurnOutcome,
+    Waitlisted,
 )
+from flask_solidloop.engine.throttling.outages import Down
 from flask_solidloop.llm.chat import Finish, ModelRequest, Reply, is_paused
 from flask_solidloop.llm.omissions import is_omission_quirk
 from flask_solidloop.llm.provider import Provider
@@ -45,6 +48,7 @@ class Attempt:
     """The failed requests of this turn so far, to all providers."""
     invalid_answers: int = 0
     quirks: list[str] = field(default_factory=list)
+    outage_since: datetime | None = None
 
     estimate: int = 0
     """The tokens of the request."""
@@ -80,11 +84,11 @@ def after_reply(attempt: Attempt, request: ModelRequest, reply: Reply) -> TurnOu
 
 
 def after_provider_error(attempt: Attempt, provider: Provider, error: ProviderError) -> TurnOutcome:
-    why, each = str(error), attempt.settings.tries_each
+    why = str(error)
     if error.quirk and error.quirk not in attempt.quirks:
         return Retry(why, quirks=[*attempt.quirks, error.quirk])
-    if isinstance(error, ModelUnavailable) and _has_fallback(attempt):
-        return Retry(why, failures=(attempt.failures // each + 1) * each)
+    if isinstance(error, ModelUnavailable) and has_fallback(attempt):
+        return _to_fallback(attempt, why)
     if error.fault is Fault.PERMANENT:
         reason = Reason.REFUSED if isinstance(error, PromptBlocked) else Reason.PROVIDER_ERROR
         # Leaving attachments out has not helped, so the next try has them again.
@@ -92,6 +96,26 @@ def after_provider_error(attempt: Attempt, provider: Provider, error: ProviderEr
     if error.fault is Fault.OVERFLOW:
         return _after_overflow(attempt, provider, error)
     return _after_transient_error(attempt, why, error.retry_after)
+
+
+def in_outage(attempt: Attempt, down: Down, why: str = "") -> TurnOutcome:
+    """The provider is down for all loops, so this one spends no retry on it."""
+    why = why or f"{down.label} is down."
+    if has_fallback(attempt):
+        return _to_fallback(attempt, why)
+    waited = (down.now - (attempt.outage_since or down.now)).total_seconds()
+    if (left := attempt.settings.max_outage - waited) <= 0:
+        why += f" The turn has waited {attempt.settings.max_outage:g} s, the agent's max_outage."
+        return Failed(Reason.RETRIES_EXHAUSTED, why)
+    if len(attempt.settings.providers) == 1:
+        return Waitlisted(why, down.waitlist, min(left, 600))
+    # It starts again with the first provider, and soon, since that one may return first.
+    return Waitlisted(why, down.waitlist, min(left, 30), failures=0)
+
+
+def _to_fallback(attempt: Attempt, why: str) -> Retry:
+    each = attempt.settings.tries_each
+    return Retry(why, failures=(attempt.failures // each + 1) * each)
 
 
 def after_mcp_error(attempt: Attempt, error: McpFault) -> TurnOutcome:
@@ -116,7 +140,7 @@ def _after_summary(attempt: Attempt, reply: Reply, cut: int) -> TurnOutcome:
 
 def _after_transient_error(attempt: Attempt, why: str, retry_after: float | None) -> TurnOutcome:
     failures, each = attempt.failures + 1, attempt.settings.tries_each
-    longest = LONGEST_WAIT if _has_fallback(attempt) else LONGEST_LAST_WAIT
+    longest = LONGEST_WAIT if has_fallback(attempt) else LONGEST_LAST_WAIT
     if retry_after and retry_after > longest:
         failures += -failures % each  # This uses up the provider's tries.
     if failures >= len(attempt.settings.providers) * each:
@@ -139,7 +163,7 @@ def _after_overflow(attempt: Attempt, provider: Provider, error: ProviderError) 
     return Failed(Reason.CONTEXT_OVERFLOW, why, windows.with_window(attempt.quirks, provider, None))
 
 
-def _has_fallback(attempt: Attempt) -> bool:
+def has_fallback(attempt: Attempt) -> bool:
     return attempt.failures // attempt.settings.tries_each + 1 < len(attempt.settings.providers)
 
 

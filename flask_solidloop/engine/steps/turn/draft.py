@@ -57,6 +57,12 @@ class Draft:
         name = storable(model or provider.model)
         self.for_ledger.append(charges.NewCharge(name, usage, cost, is_estimate))
 
+    @property
+    def spent(self) -> tuple[int, Decimal]:
+        """Its tokens and its known cost so far."""
+        tokens = sum(usage.prompt + usage.completion for usage, _ in self._charges)
+        return tokens, sum((cost for _, cost in self._charges if cost), Decimal())
+
     def charge_estimate(self, provider: Provider, usage: Usage) -> None:
         """Charge our own count, for a reply that was cut off or came without the provider's."""
         self.charge(provider, usage)
@@ -90,9 +96,7 @@ class Draft:
         if self._charges:
             loop.unpriced |= totals["cost"] is None
             loop.cost = None if loop.unpriced else (loop.cost or 0) + totals["cost"]
-        tokens = totals["tokens_prompt"] + totals["tokens_completion"]
-        cost = sum((cost for _, cost in self._charges if cost), Decimal())
-        transitions.spend(change, loop, self.seconds, tokens, cost)
+        transitions.spend(change, loop, self.seconds, *self.spent)
 
     def complete(
         self,

@@ -64,12 +64,13 @@ class TurnLayers:
         # before the last layer, which sends the request, and first too, as any layer may answer.
         layers = bind(self.stack, self)
         try:
-            call_layers([self._admit, *layers[:-1], self._admit, *layers[-1:]], turn)
+            call_layers([self._admit, *layers[:-1], self._reserve, *layers[-1:]], turn)
         finally:
             self.draft.seconds = self.step.elapsed
             self.draft.reply = turn.reply if isinstance(turn.reply, Reply) else None
             if self.exchange:
                 self.exchange.close()
+            self.admission.settle(self.draft.reply)
         if not (reply := self.draft.reply):
             raise ConfigurationError(
                 "The turn has no reply. A middleware calls call_next(turn), or sets turn.reply to "
@@ -85,11 +86,18 @@ class TurnLayers:
         self.admission.admit(turn.provider)
         call_next(turn)
 
+    def _reserve(self, turn: Turn, call_next: Next[Turn]) -> None:
+        self.admission.admit(turn.provider)
+        self.admission.reserve(turn)
+        call_next(turn)
+
     def error_handling(self, turn: Turn, call_next: Next[Turn]) -> None:
         """Turn a provider's or a server's error into a retry, a fallback or a failed loop."""
         try:
             call_next(turn)
         except ProviderError as error:
+            if down := self.admission.settle(error):
+                raise EndStep(decide.in_outage(self.attempt, down, str(error))) from error
             outcome = decide.after_provider_error(self.attempt, turn.provider, error)
             if isinstance(error, ModelUnavailable) and isinstance(outcome, Retry):
                 logger.warning("The turn goes to a fallback. %s: %s", turn.provider.model, error)

@@ -11,7 +11,7 @@ from flask_solidloop.llm.chat import Call, Reply, is_paused
 from flask_solidloop.llm.responses_switch import is_switch_quirk
 from flask_solidloop.store.queries.rows import LoopRow
 from flask_solidloop.store.queries.sessions import SessionRow
-from flask_solidloop.store.states import Reason
+from flask_solidloop.store.states import Reason, WaitingFor
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +50,16 @@ class Retry:
 
 
 @dataclass(frozen=True, slots=True)
+class Waitlisted:
+    """The turn is asked again once its limit or provider wakes it, or after `seconds`."""
+
+    why: str
+    waitlist: str
+    seconds: float
+    failures: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Paused:
     reason: Reason
     why: str
@@ -69,7 +79,7 @@ class HandedBack:
     """The worker shuts down, and another asks the turn again."""
 
 
-TurnOutcome: TypeAlias = Replied | Summarised | Retry | Paused | Failed | HandedBack
+TurnOutcome: TypeAlias = Replied | Summarised | Retry | Waitlisted | Paused | Failed | HandedBack
 
 
 def apply_outcome(
@@ -83,6 +93,8 @@ def apply_outcome(
     if isinstance(outcome, Summarised | Retry | Failed) and outcome.quirks is not None:
         loop.quirks = outcome.quirks
         change.runtime.shared_quirks |= set(filter(is_switch_quirk, outcome.quirks))
+    if isinstance(outcome, Replied | Summarised):
+        loop.outage_since = None
     match outcome:
         case Replied():
             _add_reply(change, loop, outcome, draft, sessions)
@@ -94,6 +106,12 @@ def apply_outcome(
             loop.not_before = change.after(delay)
             loop.failures = loop.failures if failures is None else failures
             loop.reclaims = loop.reclaims if reclaims is None else reclaims
+        case Waitlisted(why, waitlist, seconds, failures):
+            draft.fail(change, loop, why)
+            change.add_to_waitlist(loop, waitlist, seconds)
+            loop.failures = loop.failures if failures is None else failures
+            if loop.waitlist_kind is WaitingFor.PROVIDER:
+                loop.outage_since = loop.outage_since or change.now
         case Paused(reason, why, ancestor_id):
             draft.fail(change, loop, why)
             for each in change.loops[ancestor_id or loop.id], loop:

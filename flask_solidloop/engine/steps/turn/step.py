@@ -45,8 +45,10 @@ class TurnStep(Step[LoopRow, TurnOutcome]):
             return Failed(Reason.SUBJECT_DELETED, failures.SUBJECT_DELETED)
         loop, draft, settings = self.loop, self.draft, TurnSettings.of(self.agent)
         self.deadline = self.started + settings.max_duration
-        attempt = decide.Attempt(settings, loop.failures, loop.invalid_answers, loop.quirks)
-        admission = Admission(self, settings.max_steps)
+        attempt = decide.Attempt(
+            settings, loop.failures, loop.invalid_answers, loop.quirks, loop.outage_since
+        )
+        admission = Admission(self, attempt, draft)
 
         stack = copy(self.runtime.llm_middlewares)
         self.agent.configure_llm_middlewares(stack)

@@ -1,0 +1,57 @@
+"""Wakes the steps that wait for a limit or a provider, so that none of them has to poll."""
+
+from threading import Event
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from flask_solidloop.engine.runtime import Runtime
+from flask_solidloop.engine.runtime.logs import logger
+from flask_solidloop.engine.throttling import limit_waiters, outages
+from flask_solidloop.store.models import Outage, SharedLimit
+from flask_solidloop.store.queries import limit_usage, loops, waitlists
+
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.05, 3.0
+
+
+def wake_waiters(runtime: Runtime) -> float:
+    """Make one pass. Returns the seconds until the next is due."""
+    engine = runtime.engine.execution_options(isolation_level="READ COMMITTED")
+    with Session(engine) as session:
+        if waitlists.seconds_to_next_check(session) is None:
+            runtime.throttling.troubled_providers = frozenset()
+            return LONGEST_PAUSE
+        waitlists.wake_overdue(session)
+        lease, now = runtime.settings.lease_seconds, loops.clock(session.connection())
+        troubled = (
+            row for row in session.scalars(sa.select(Outage)) if outages.is_troubled(row, now)
+        )
+        runtime.throttling.troubled_providers = frozenset(row.key for row in troubled)
+        lost = limit_usage.keys_with_lost_slots(session, lease)
+        session.commit()
+        for limit in waitlists.lock(session, SharedLimit, lost) if lost else ():
+            limit_usage.free_lost_slots(session, limit, lease)
+            limit_waiters.check(session, limit)
+        session.commit()
+        for limit in waitlists.lock_due(session, SharedLimit):
+            limit_waiters.check(session, limit)
+        for outage in waitlists.lock_due(session, Outage):
+            outages.check(session, outage)
+        session.commit()
+        due_in = waitlists.seconds_to_next_check(session)
+    return LONGEST_PAUSE if due_in is None else min(due_in, LONGEST_PAUSE)
+
+
+def keep_waking(runtime: Runtime, stopped: Event) -> None:
+    """The body of a worker's thread."""
+    has_news, pause = runtime.throttling.has_news, 0.0
+    while not stopped.is_set():
+        has_news.wait(pause)
+        if stopped.wait(SHORTEST_PAUSE):
+            return
+        has_news.clear()
+        try:
+            pause = wake_waiters(runtime)
+        except sa.exc.SQLAlchemyError as error:
+            logger.debug("Waiting steps cannot be woken: %s", error.__cause__ or error)
+            pause = LONGEST_PAUSE
