@@ -37,7 +37,7 @@ def opening(length: int) -> sa.ScalarSelect[str]:
 def loops() -> sa.Select[Any]:
     return sa.select(
         *loop["id", "agent", "status", "waiting_for", "reason", "frozen", "steps", "parent_id"],
-        *loop["subject_type", "subject_id", "updated_at", *_USAGE_COLUMNS],
+        *loop["tenant", "subject_type", "subject_id", "updated_at", *_USAGE_COLUMNS],
         sa.func.coalesce(loop.title, opening(LINE), "").label("title"),
     )
 

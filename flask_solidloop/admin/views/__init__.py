@@ -8,6 +8,16 @@ from flask_solidloop.admin.views import (
     loop_actions,
     loop_page,
     overview,
+    spend,
 )
 
-__all__ = ["approvals", "details", "inspector", "lists", "loop_actions", "loop_page", "overview"]
+__all__ = [
+    "approvals",
+    "details",
+    "inspector",
+    "lists",
+    "loop_actions",
+    "loop_page",
+    "overview",
+    "spend",
+]

@@ -27,6 +27,7 @@ def loops() -> str:
     filters = [
         Filter("search", _loop_matches, "title, first message, key or id"),
         Filter("subject", _is_about, "customer:42", is_indexed=True),
+        Filter("tenant", lambda name: loop.tenant == name, "its whole name", is_indexed=True),
         by_id("parent", loop.parent_id),
         one_of(loop.status, LoopStatus, is_indexed=True),
         Filter("agent", lambda name: loop.agent == name, choices=agents, is_indexed=True),
