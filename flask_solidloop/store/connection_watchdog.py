@@ -112,12 +112,13 @@ class ConnectionWatchdog:
         if driver in self._watched:  # A side engine has the listeners of the host's too.
             self._watched[driver].is_own = is_own
             return
-        with self._lock:  # Before the statement, which may get no answer either.
-            self._watched[driver] = state = _Watched(is_own, None)
+        with self._lock:  # It is our own during this statement, which may get no answer either.
+            self._watched[driver] = state = _Watched(True, None)
         pid = driver.info.backend_pid
         if row := driver.execute(_ON_CONNECT.format(pid=pid).encode()).fetchone():
             state.backend = {"pid": pid, "started_at": row[0]}
         driver.commit()
+        state.is_own = is_own
 
     def _on_checkout(self, driver: psycopg.Connection[Any], *_: object) -> None:
         if driver not in self._watched:  # It is older than the watchdog.

@@ -79,6 +79,8 @@ def test_a_viewer_whose_connections_fall_silent_reads_on(site, model):
     loop = site.start(site.agent(provider=model.provider()))
     loop_id = loop.id
     with Proxy(site.url) as proxy, Site(proxy.url) as web:
+        for older_than_the_watchdog in [web.runtime.engine.connect() for _ in range(4)]:
+            older_than_the_watchdog.close()
         updates = web.db.session.get(type(loop), loop_id).stream(include="text")
         assert next(updates).data["text"] == "One "
         until(lambda: site.sql("SELECT 1 FROM pg_stat_activity WHERE query LIKE 'LISTEN solid%'"))
