@@ -52,6 +52,7 @@ class Catalog:
                 a call first.
             if_interrupted: "retry", "report" or "ask": what follows a call whose outcome is
                 unknown.
+            limits: Each `Limit` that its calls in loops count against.
             atomic: Turn the tool's own commits into savepoints, so that its writes commit with its
                 result.
             needs_loop: Do not offer it to outside clients. Set it on a tool that defers.

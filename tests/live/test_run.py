@@ -117,6 +117,10 @@ def test_in_a_terminal_it_is_live_harmless_asks_and_pauses(site, model, tmp_path
     command = [sys.executable, "-m", "flask", "--app", "tests.live.shop", "solidloop", "run"]
     ours, theirs = pty.openpty()
     streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
+    # A shell's background job, which this may be, inherits an ignored SIGINT.
+    site.callback(
+        signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler)
+    )
     process = subprocess.Popen([*command, "Support", "Hi"], cwd=ROOT, env=env, **streams)
     site.callback(os.close, ours), site.callback(os.close, theirs)
     site.callback(process.wait), site.callback(process.kill)
