@@ -111,9 +111,9 @@ class Heartbeat:
             for step in active:
                 if step.claim.token not in current:
                     step.cancel()
-        # Threads that are between two steps are not counted, hence the margin.
-        is_full = len(active) >= 0.9 * self._threads
-        served = executor.queues if is_full else ()
+        # Threads that are between two steps are not counted, and many may be so at once.
+        may_be_full = executor.backlog or len(active) >= self._threads / 2
+        served = executor.queues if may_be_full else ()
         executor.backlog = [lane for each in served for lane in lanes.first_two(connection, each)]
 
     def _notice_deaths(self, connection: sa.Connection) -> None:
