@@ -1,5 +1,6 @@
 """Durable LLM agents for Flask, on your own PostgreSQL."""
 
+from flask_solidloop.admin import Operator
 from flask_solidloop.agent import Agent
 from flask_solidloop.content import Document, Image
 from flask_solidloop.engine.maintenance.retention import Pruned
@@ -97,6 +98,7 @@ __all__ = [
     "Message",
     "MessageStatus",
     "ModelRequest",
+    "Operator",
     "Pause",
     "Postpone",
     "Price",

@@ -98,8 +98,8 @@ class SolidLoop:
         """Set who may use the admin, as a decorator.
 
         Args:
-            auth: A function of the request. It returns the visitor (a row or a name), a response
-                such as a redirect, or something false to refuse.
+            auth: A function of the request. It returns an `Operator`, a row or a name for one with
+                all rights, a response such as a redirect, or something false to refuse.
         """
         self._guard.guard_with(auth)
         return auth

@@ -5,8 +5,9 @@ from flask import Flask
 from flask_solidloop.admin import views
 from flask_solidloop.admin.access import GUARD_KEY, AccessGuard, AdminAuth
 from flask_solidloop.admin.blueprint import pages
+from flask_solidloop.admin.operator import Operator
 
-__all__ = ["AccessGuard", "AdminAuth", "mount", "views"]
+__all__ = ["AccessGuard", "AdminAuth", "Operator", "mount", "views"]
 
 
 def mount(app: Flask, prefix: str, guard: AccessGuard) -> None:

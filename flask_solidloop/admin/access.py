@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 from flask import Request, current_app, request
 from werkzeug.wrappers import Response
 
+from flask_solidloop.admin.operator import RIGHTS, Operator
+from flask_solidloop.content import storable
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.mcp.event_loop import awaited
 from flask_solidloop.mcp.signature import accepts
@@ -36,20 +38,30 @@ class AccessGuard:
             )
         self.auth = auth
 
-    def visitor(self) -> str | Response | None:
-        """The visitor's name if admitted, else the host's own response (a redirect) or `None`."""
+    def visitor(self) -> Operator | Response | None:
+        """The operator, whose name is text. Or else the host's own response, or `None`."""
         if self.auth is None:
-            return "developer" if _is_local_debugging() else None
+            return Operator("developer", can=RIGHTS) if _is_local_debugging() else None
         answer = unwrap(awaited(self.auth(unwrap(request))))
         match answer:
             case Response() | (_, int(), *_):
                 return current_app.make_response(answer)
-            case True:
-                return "admin"
-            case str() if len(answer) > LONGEST_NAME or "\n" in answer or "</" in answer:
-                return None  # That is a rendered page, such as a login form.
-        caller = authenticate(lambda token, request: answer, None, request)
-        return caller.name if caller else None
+        given = answer if isinstance(answer, Operator) else Operator(answer, can=RIGHTS)
+        name = _name_of(unwrap(given.name))
+        return Operator(name, can=given.can, tenants=given.tenants) if name else None
+
+
+def _name_of(person: object) -> str | None:
+    """`None` for whatever is no person, such as an anonymous user."""
+    match person:
+        case True:
+            return "admin"
+        case str() if len(person) > LONGEST_NAME or "\n" in person or "</" in person:
+            return None  # That is a rendered page, such as a login form.
+        case Operator() | [Operator(), *_]:
+            return None  # Taken for a name, it would lose its limits.
+    caller = authenticate(lambda token, request: person, None, request)
+    return storable(caller.name) if caller else None
 
 
 def is_from_own_page() -> bool:

@@ -3,16 +3,19 @@
 from typing import Any
 
 import sqlalchemy as sa
-from flask import Blueprint, abort, current_app, g, request
+from flask import abort, current_app, g, request
 from flask.typing import ResponseReturnValue
 from sqlalchemy.orm.exc import ObjectDeletedError
 from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Response
 
+from flask_solidloop.admin import rights
 from flask_solidloop.admin.access import GUARD_KEY, AccessGuard, is_from_own_page
-from flask_solidloop.admin.rendering import htmx, problem, render
+from flask_solidloop.admin.operator import Operator
+from flask_solidloop.admin.rendering import db, gone, htmx, problem, render
 from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.errors import ConfigurationError, SolidLoopError
+from flask_solidloop.store.models.base import table_of
 
 ID = f"int(max={2**63 - 1})"
 
@@ -27,7 +30,7 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 
-pages = Blueprint("solidloop", __name__, static_folder="static")
+pages = rights.GuardedBlueprint("solidloop", __name__, static_folder="static")
 
 
 @pages.url_value_preprocessor
@@ -41,11 +44,15 @@ def exempt_from_csrf(endpoint: str | None, values: dict[str, Any] | None) -> Non
 def admit() -> ResponseReturnValue | None:
     guard: AccessGuard = current_app.extensions[GUARD_KEY]
     visitor = guard.visitor()
-    if not isinstance(visitor, str):
+    if isinstance(visitor, Operator) and "view" not in visitor.can:
+        visitor = None
+    if not isinstance(visitor, Operator):
         if htmx:  # The whole page has to go to the host's login, not a part of it.
             return "", 403, {"HX-Refresh": "true"}
         return visitor or (render("refused.html", is_set_up=guard.auth is not None), 403)
-    g.solidloop_visitor = visitor
+    g.solidloop_operator = visitor
+    if why := rights.refusal(str(request.endpoint)):
+        abort(403, why)
     if request.method not in ("GET", "HEAD") and not is_from_own_page():
         advice = "If it did, have your proxy pass the Host header on."
         abort(403, f"That request did not come from the admin's own pages. {advice}")
@@ -55,12 +62,26 @@ def admit() -> ResponseReturnValue | None:
             runtime.db.session.commit()
             runtime.db.session.connection(execution_options={"isolation_level": "READ COMMITTED"})
         runtime.require_schema(runtime.db.session.connection())
+        _require_own_tenant(request.view_args or {})
     return None
+
+
+def _require_own_tenant(arguments: dict[str, Any]) -> None:
+    """Answer for another tenant's row as for one that does not exist."""
+    if rights.operator().tenants is None:
+        return
+    for name, row_id in arguments.items():
+        if name.endswith("_id"):
+            table = table_of(model := rights.ROW_ARGUMENTS[name])
+            if not db().scalar(
+                sa.select(table.c.id).filter_by(id=row_id).where(rights.visible(table))
+            ):
+                gone(model, row_id)
 
 
 @pages.after_request
 def add_security_headers(response: Response) -> Response:
-    if "solidloop_visitor" in g or response.status_code == 403:  # The host's pages are its own.
+    if "solidloop_operator" in g or response.status_code == 403:  # The host's pages are its own.
         for name, value in HEADERS.items():
             response.headers.setdefault(name, value)
     return response
@@ -72,7 +93,7 @@ def add_security_headers(response: Response) -> Response:
 @pages.errorhandler(413)
 @pages.errorhandler(403)
 def show_http_error(error: HTTPException) -> ResponseReturnValue:
-    if "solidloop_visitor" not in g:
+    if "solidloop_operator" not in g:
         return error
     return problem(error.description or error.name, error.code or 400)
 
@@ -81,7 +102,7 @@ def show_http_error(error: HTTPException) -> ResponseReturnValue:
 @pages.errorhandler(ObjectDeletedError)
 def show_deleted(error: Exception) -> ResponseReturnValue:
     """A row that one query of the request found was gone by a later one."""
-    if "solidloop_visitor" not in g:
+    if "solidloop_operator" not in g:
         raise error
     current_runtime().db.session.rollback()
     return problem("It has just been pruned or deleted.", 404)
@@ -90,4 +111,6 @@ def show_deleted(error: Exception) -> ResponseReturnValue:
 @pages.errorhandler(SolidLoopError)
 def show_error(error: SolidLoopError) -> ResponseReturnValue:
     current_runtime().db.session.rollback()
+    if "solidloop_operator" not in g:  # `admin_auth` raised it, and the visitor may be anybody.
+        raise error
     return problem(str(error), 503 if isinstance(error, ConfigurationError) else 409)

@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from flask_solidloop.admin import formats
+from flask_solidloop.admin import formats, rights
 from flask_solidloop.admin.rendering import db
 from flask_solidloop.admin.selects import message
 from flask_solidloop.store.models.base import NOW
@@ -24,9 +24,11 @@ MAX_MESSAGES = 20_000
 
 _EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 
+_IS_VISIBLE = """(CAST(:tenants AS text[]) IS NULL OR EXISTS (
+    SELECT FROM solid_loop.loops WHERE id = loop_id AND tenant = ANY (CAST(:tenants AS text[]))))"""
 # Of each `stride` runs of ten ids, one at a scattered place. Neighbours share a page on disk.
 # A fork's copies have no duration, and are no turns.
-_TURNS = sa.text("""
+_TURNS = sa.text(f"""
     SELECT date_bin(:width, created_at, :since) AS bar, count(*) AS turns, sum(cost) AS cost,
            count(*) FILTER (WHERE status = 'failed') AS failures,
            percentile_cont(ARRAY[0.5, 0.95]) WITHIN GROUP (ORDER BY duration)
@@ -35,13 +37,13 @@ _TURNS = sa.text("""
     WHERE id = ANY (ARRAY(
         SELECT runs + (hashint8(runs) & 2147483647) % :stride * 10 + generate_series(0, 9)
         FROM generate_series(CAST(:first AS bigint), :last, :stride * CAST(10 AS bigint)) AS runs))
-    AND (duration IS NOT NULL OR status = 'failed') AND created_at >= :since
+    AND (duration IS NOT NULL OR status = 'failed') AND created_at >= :since AND {_IS_VISIBLE}
     GROUP BY ROLLUP (1)""")
 # A sample would miss the few failures that matter most.
-_FAILURES = sa.text("""
+_FAILURES = sa.text(f"""
     SELECT date_bin(:width, created_at, :since) AS bar, count(*) AS failures
     FROM (SELECT created_at FROM solid_loop.messages
-          WHERE status = 'failed' AND id >= :first LIMIT :most) AS failed
+          WHERE status = 'failed' AND id >= :first AND {_IS_VISIBLE} LIMIT :most) AS failed
     GROUP BY ROLLUP (1)""")
 
 
@@ -104,6 +106,8 @@ def charts(range_name: str) -> tuple[list[Chart], int]:
     first = _first_id_since(since, last)
     stride = (last - first) // MAX_MESSAGES + 1
     scope = {"width": width, "since": since, "first": first, "last": last, "stride": stride}
+    tenants = rights.operator().tenants
+    scope["tenants"] = None if tenants is None else sorted(tenants)
     times = [since.astimezone(UTC) + index * width for index in range(count)]
     turns = Series(_by_bar(_TURNS, scope), times, stride)
     failed = _by_bar(_FAILURES, scope | {"most": MAX_MESSAGES})

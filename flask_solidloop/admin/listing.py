@@ -9,6 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 from flask import abort, request, url_for
 
+from flask_solidloop.admin import rights
 from flask_solidloop.admin.rendering import db
 from flask_solidloop.errors import did_you_mean
 
@@ -95,7 +96,10 @@ def by_id(name: str, column: Any) -> Filter:
 
 
 def page_of(rows: sa.Select[Any], key: Any, filters: Sequence[Filter]) -> Page:
-    """One page of the rows that match the query string's filters, the newest first."""
+    """One page of the rows that match the query string's filters, the newest first.
+
+    It holds only the rows of the operator's tenants.
+    """
     read = {each.name: argument(each.name, each.condition) for each in filters}
     given = {name: condition for name, condition in read.items() if condition is not None}
     indexed = [given[each.name] for each in filters if each.name in given and each.has_index()]
@@ -103,6 +107,11 @@ def page_of(rows: sa.Select[Any], key: Any, filters: Sequence[Filter]) -> Page:
     if "loop" in given:  # It has few rows. Left a choice, the planner may walk all ids for them.
         indexed, order = [given["loop"]], (key + 0).desc()
     must_scan = len(given) > min(len(indexed), 1)
+
+    rows = rows.where(own := rights.visible(key.table))
+    if rights.operator().tenants is not None and "loop" not in given:
+        indexed += [own] if "tenant" in key.table.c else []
+        must_scan = bool(given) or not indexed
 
     before = start = argument("before", row_id)
     found: list[Any] = []

@@ -3,12 +3,12 @@
 from typing import Any, TypeVar, cast
 
 import flask_htmx
-from flask import Response, abort, g, redirect, request, url_for
+from flask import Response, abort, redirect, request, url_for
 from flask.typing import ResponseReturnValue
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from sqlalchemy.orm import Session
 
-from flask_solidloop.admin import formats
+from flask_solidloop.admin import formats, rights
 from flask_solidloop.admin.markdown import markdown
 from flask_solidloop.content import storable
 from flask_solidloop.engine.runtime import current_runtime
@@ -28,7 +28,9 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters.update(formats.FILTERS, markdown=markdown)
-_templates.globals.update(url_for=url_for, request=request, g=g)
+_templates.globals.update(
+    url_for=url_for, request=request, operator=rights.operator, may=rights.may
+)
 
 
 def db() -> Session:
@@ -36,7 +38,7 @@ def db() -> Session:
 
 
 def visitor() -> str:
-    return cast(str, g.solidloop_visitor)
+    return str(rights.operator().name)
 
 
 def found(model: type[Model], row_id: int) -> Model:

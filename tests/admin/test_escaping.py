@@ -45,7 +45,15 @@ def test_markup_stays_text_on_every_page(site, admin):
         assert "<marquee" not in page.html
         assert KEY not in page.html
     without = {name for name, page in seen.items() if "<script>" not in page.text}
-    assert without <= {"new", "servers", "spend", "events", "event-mcp", "filtered", "bad filter"}
+    assert without - {"limits"} <= {
+        "new",
+        "servers",
+        "spend",
+        "events",
+        "event-mcp",
+        "filtered",
+        "bad filter",
+    }
 
 
 @pytest.mark.parametrize(

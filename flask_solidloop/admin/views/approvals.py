@@ -5,7 +5,7 @@ import re
 from flask import abort, request, url_for
 from flask.typing import ResponseReturnValue
 
-from flask_solidloop.admin import forms, selects
+from flask_solidloop.admin import forms, rights, selects
 from flask_solidloop.admin.blueprint import ID, pages
 from flask_solidloop.admin.listing import PAGE, argument, row_id
 from flask_solidloop.admin.rendering import db, done, found, render, visitor
@@ -21,13 +21,14 @@ MAX_CARDS = 200
 """With the decided ones, which stay until the page is loaded again."""
 
 
-@pages.get("/approvals")
+@pages.get("/approvals", right="view")
 def approvals() -> str:
     """List the calls that need a person, oldest first. Cards in `shown` keep their places."""
     shown = [int(each) for each in re.findall(r"\d{1,18}", request.args.get("shown", ""))][
         :MAX_CARDS
     ]
     rows = selects.calls(selects.EXCERPT).join(loops.table, loop.id == call.loop_id)
+    rows = rows.where(rights.visible(loops.table))
     rows = rows.add_columns(*selects.loops().selected_columns["agent", "title"])
     rows = rows.add_columns(*loop["subject_type", "subject_id"], loop.status.label("loop_status"))
     kept = sorted(db().execute(rows.where(call.id.in_(shown))), key=lambda row: shown.index(row.id))
@@ -44,7 +45,9 @@ def approvals() -> str:
     )
 
 
-@pages.post(f"/calls/<{ID}:call_id>/<any(approve, reject, complete, fail, retry):verb>")
+@pages.post(
+    f"/calls/<{ID}:call_id>/<any(approve, reject, complete, fail, retry):verb>", right="approve"
+)
 def decide(call_id: int, verb: str) -> ResponseReturnValue:
     tool_call, by, text = found(ToolCall, call_id), visitor(), forms.typed("text").strip()
     if verb in ("complete", "fail") and not text:

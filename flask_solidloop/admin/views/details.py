@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from flask import Response, abort
 
-from flask_solidloop.admin import curl, selects, transcript
+from flask_solidloop.admin import curl, rights, selects, transcript
 from flask_solidloop.admin.blueprint import ID, pages
 from flask_solidloop.admin.rendering import db, download, found, gone, render
 from flask_solidloop.admin.selects import WHOLE
@@ -21,7 +21,7 @@ MAX_EVENTS = 20
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
-@pages.get(f"/messages/<{ID}:message_id>")
+@pages.get(f"/messages/<{ID}:message_id>", right="view")
 def message(message_id: int) -> str:
     rows = db().execute(selects.messages(WHOLE).where(selects.message.id == message_id)).all()
     (entry,) = transcript.entries(rows) or gone(Message, message_id)
@@ -29,12 +29,12 @@ def message(message_id: int) -> str:
     return render("message.html", entry=entry, events=events)
 
 
-@pages.get(f"/messages/<{ID}:message_id>/<any(text, reasoning):part>")
+@pages.get(f"/messages/<{ID}:message_id>/<any(text, reasoning):part>", right="view")
 def message_part(message_id: int, part: str) -> Response:
     return download(getattr(found(Message, message_id), part), f"message-{message_id}-{part}.txt")
 
 
-@pages.get(f"/messages/<{ID}:message_id>/attachments/<{ID}:index>")
+@pages.get(f"/messages/<{ID}:message_id>/attachments/<{ID}:index>", right="view")
 def attachment(message_id: int, index: int) -> Response:
     stored = sa.select(*selects.message["loop_id", "parts"]).filter_by(id=message_id)
     loop_id, parts = db().execute(stored).first() or gone(Message, message_id)
@@ -48,7 +48,7 @@ def attachment(message_id: int, index: int) -> Response:
     return download(data, f"message-{message_id}-{index}{guess_extension(media_type) or ''}")
 
 
-@pages.get(f"/calls/<{ID}:call_id>")
+@pages.get(f"/calls/<{ID}:call_id>", right="view")
 def call(call_id: int) -> str:
     of_call = selects.call
     rows = selects.calls(WHOLE).where(of_call.id == call_id)
@@ -59,7 +59,7 @@ def call(call_id: int) -> str:
     return render("call.html", this=row, events=events)
 
 
-@pages.get(f"/calls/<{ID}:call_id>/arguments")
+@pages.get(f"/calls/<{ID}:call_id>/arguments", right="view")
 def call_arguments(call_id: int) -> Response:
     row = found(ToolCall, call_id)
     filled = db().scalar(sa.select(selects.call.filled_arguments).filter_by(id=call_id))
@@ -68,7 +68,7 @@ def call_arguments(call_id: int) -> Response:
     return download(text, f"call-{call_id}-arguments.json")
 
 
-@pages.get(f"/events/<{ID}:event_id>")
+@pages.get(f"/events/<{ID}:event_id>", right="debug")
 def event(event_id: int) -> str:
     row = found(Event, event_id)
     bodies = {"request": row.request, "response": row.response}
@@ -76,24 +76,26 @@ def event(event_id: int) -> str:
     return render("event.html", this=row, bodies=bodies, curl=command, longest=WHOLE)
 
 
-@pages.get(f"/events/<{ID}:event_id>/request")
+@pages.get(f"/events/<{ID}:event_id>/request", right="debug")
 def event_request(event_id: int) -> Response:
     row = found(Event, event_id)
     return download(row.request, curl.body_file(row))
 
 
-@pages.get(f"/events/<{ID}:event_id>/response")
+@pages.get(f"/events/<{ID}:event_id>/response", right="debug")
 def event_response(event_id: int) -> Response:
     return download(found(Event, event_id).response, f"event-{event_id}-response.txt")
 
 
-@pages.get(f"/clients/<{ID}:session_id>")
-def client(session_id: int) -> str:
-    row = found(McpInboundSession, session_id)
-    return render("client.html", this=row, events=latest_events(inbound_session_id=session_id))
+@pages.get(f"/clients/<{ID}:client_id>", right="debug", all_tenants=True)
+def client(client_id: int) -> str:
+    row = found(McpInboundSession, client_id)
+    return render("client.html", this=row, events=latest_events(inbound_session_id=client_id))
 
 
 def latest_events(**links: int) -> Sequence[Any]:
     """The newest events with these column values. The first column must have an index."""
+    if not rights.may(".events"):
+        return []
     rows = selects.events().filter_by(**links).order_by((selects.event.id + 0).desc())
     return db().execute(rows.limit(MAX_EVENTS)).all()

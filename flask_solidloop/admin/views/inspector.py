@@ -17,7 +17,7 @@ from flask_solidloop.store.models import Loop, McpSession
 from flask_solidloop.store.verb_protocol import verbs
 
 
-@pages.get(f"/servers/<{ID}:session_id>")
+@pages.get(f"/servers/<{ID}:session_id>", right="debug")
 def server(session_id: int) -> str:
     session = found(McpSession, session_id)
     return render(
@@ -29,7 +29,7 @@ def server(session_id: int) -> str:
     )
 
 
-@pages.post(f"/servers/<{ID}:session_id>/tools")
+@pages.post(f"/servers/<{ID}:session_id>/tools", right="debug")
 def call_tool(session_id: int) -> str:
     session, name = found(McpSession, session_id), forms.typed("name")
     # By name, since a tool's row is written anew whenever its loop reopens.
@@ -38,7 +38,7 @@ def call_tool(session_id: int) -> str:
     return _answer(partial(session.call_tool, name, arguments, by=visitor()))
 
 
-@pages.post(f"/servers/<{ID}:session_id>/prompts")
+@pages.post(f"/servers/<{ID}:session_id>/prompts", right="debug")
 def get_prompt(session_id: int) -> str:
     session = found(McpSession, session_id)
     given = (key for key in request.form if key.startswith("field.") and request.form[key])
@@ -46,13 +46,13 @@ def get_prompt(session_id: int) -> str:
     return _answer(partial(session.get_prompt, forms.typed("name"), arguments, by=visitor()))
 
 
-@pages.post(f"/servers/<{ID}:session_id>/resources")
+@pages.post(f"/servers/<{ID}:session_id>/resources", right="debug")
 def read_resource(session_id: int) -> str:
     session = found(McpSession, session_id)
     return _answer(partial(session.read_resource, forms.typed("uri").strip(), by=visitor()))
 
 
-@pages.post(f"/servers/<{ID}:session_id>/offers")
+@pages.post(f"/servers/<{ID}:session_id>/offers", right="debug")
 def offers(session_id: int) -> str:
     """List the server's prompts and resources. It is a POST, since it is sent and logged."""
     session = found(McpSession, session_id)

@@ -21,7 +21,7 @@ SEARCHED = 10_000
 """Characters, from the start of a message."""
 
 
-@pages.get("/loops")
+@pages.get("/loops", right="view")
 def loops() -> str:
     agents = list(current_runtime().agents)
     filters = [
@@ -35,7 +35,7 @@ def loops() -> str:
     return render("loops.html", page=page_of(selects.loops(), loop.id, filters))
 
 
-@pages.get("/messages")
+@pages.get("/messages", right="view")
 def messages() -> str:
     filters = [
         Filter("search", lambda text: _has(head(message.text, SEARCHED), text), "text"),
@@ -46,7 +46,7 @@ def messages() -> str:
     return render("messages.html", page=page_of(selects.messages(LINE), message.id, filters))
 
 
-@pages.get("/calls")
+@pages.get("/calls", right="view")
 def calls() -> str:
     filters = [
         by_id("loop", call.loop_id),
@@ -56,7 +56,7 @@ def calls() -> str:
     return render("calls.html", page=page_of(selects.calls(LINE), call.id, filters))
 
 
-@pages.get("/events")
+@pages.get("/events", right="debug")
 def events() -> str:
     filters = [
         Filter("search", lambda text: _has(event.label, text), "model, method or tool"),
@@ -68,7 +68,7 @@ def events() -> str:
     return render("events.html", page=page_of(selects.events(), event.id, filters))
 
 
-@pages.get("/servers")
+@pages.get("/servers", right="debug")
 def servers() -> str:
     session = table_of(McpSession).c
     tools = sa.select(sa.func.count()).where(McpTool.session_id == session.id).scalar_subquery()
@@ -81,7 +81,7 @@ def servers() -> str:
     return render("servers.html", page=page_of(rows, session.id, filters))
 
 
-@pages.get("/clients")
+@pages.get("/clients", right="debug", all_tenants=True)
 def clients() -> str:
     session = table_of(McpInboundSession).c
     columns = session["id", "toolset", "by", "protocol_version", "last_used_at", "ended_at"]

@@ -14,14 +14,15 @@ from flask_solidloop.store import typed_subjects
 from flask_solidloop.store.models import Loop, Message
 
 
-@pages.get("/loops/new")
+# A new loop may be about any of the host's rows, and its tools act for that row.
+@pages.get("/loops/new", right="control", all_tenants=True)
 def new_loop() -> str:
     return render(
         "new_loop.html", agents=list(current_runtime().agents), key=f"admin-{uuid4().hex}"
     )
 
 
-@pages.post("/loops")
+@pages.post("/loops", right="control", all_tenants=True)
 def start() -> ResponseReturnValue:
     runtime, name = current_runtime(), forms.typed("agent")
     if name not in runtime.agents:
@@ -38,26 +39,26 @@ def start() -> ResponseReturnValue:
     return done(url_for(".loop", loop_id=loop.id), leave=True)
 
 
-@pages.post(f"/loops/<{ID}:loop_id>/<any(pause, stop, freeze, unfreeze):verb>")
+@pages.post(f"/loops/<{ID}:loop_id>/<any(pause, stop, freeze, unfreeze):verb>", right="control")
 def control(loop_id: int, verb: str) -> ResponseReturnValue:
     getattr(found(Loop, loop_id), verb)()
     return done(url_for(".loop", loop_id=loop_id))
 
 
-@pages.post(f"/loops/<{ID}:loop_id>/resume")
+@pages.post(f"/loops/<{ID}:loop_id>/resume", right="control")
 def resume(loop_id: int) -> ResponseReturnValue:
     found(Loop, loop_id).resume(budget=forms.budget())
     return done(url_for(".loop", loop_id=loop_id))
 
 
-@pages.post(f"/loops/<{ID}:loop_id>/messages")
+@pages.post(f"/loops/<{ID}:loop_id>/messages", right="control")
 def send(loop_id: int) -> ResponseReturnValue:
     with forms.checking():
         found(Loop, loop_id).send(forms.typed("content"))
     return done(url_for(".loop", loop_id=loop_id))
 
 
-@pages.post(f"/messages/<{ID}:message_id>/cancel")
+@pages.post(f"/messages/<{ID}:message_id>/cancel", right="control")
 def cancel(message_id: int) -> ResponseReturnValue:
     message = found(Message, message_id)
     if not message.cancel():
@@ -65,7 +66,7 @@ def cancel(message_id: int) -> ResponseReturnValue:
     return done(url_for(".loop", loop_id=message.loop_id))
 
 
-@pages.post(f"/messages/<{ID}:message_id>/fork")
+@pages.post(f"/messages/<{ID}:message_id>/fork", right="control")
 def fork(message_id: int) -> ResponseReturnValue:
     message = found(Message, message_id)
     with forms.checking():

@@ -15,10 +15,12 @@ from flask_solidloop.admin.timeline import timeline
 from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.engine.runtime.agent_settings import setting
 from flask_solidloop.engine.state.controls import merged_budget
+from flask_solidloop.engine.throttling import reports
 from flask_solidloop.limits import Budget
-from flask_solidloop.store.models import Callback, Loop, McpSession
+from flask_solidloop.store.models import Callback, Loop, McpSession, Outage
 from flask_solidloop.store.models.base import table_of
 from flask_solidloop.store.queries.progress import Cursor
+from flask_solidloop.store.states import WaitingFor
 from flask_solidloop.web import sse
 
 logger = logging.getLogger("flask_solidloop")
@@ -28,14 +30,14 @@ MAX_CHILDREN = 20
 _STREAMED = frozenset({"text", "reasoning", "revision"})
 
 
-@pages.get(f"/loops/<{ID}:loop_id>")
+@pages.get(f"/loops/<{ID}:loop_id>", right="view")
 def loop(loop_id: int) -> str:
     row, before = _read(loop_id) or gone(Loop, loop_id), argument("before", row_id)
     page = transcript.read_page(loop_id, before=before)
     return render("loop.html", page=page, is_latest=before is None, **_template_values(row))
 
 
-@pages.get(f"/loops/<{ID}:loop_id>/changes")
+@pages.get(f"/loops/<{ID}:loop_id>/changes", right="view")
 def changes(loop_id: int) -> ResponseReturnValue:
     row = _read(loop_id)
     page = transcript.read_page(loop_id, start=argument("start", row_id) or 0)
@@ -44,7 +46,7 @@ def changes(loop_id: int) -> ResponseReturnValue:
     return render("loop_changes.html", page=page, **_template_values(row))
 
 
-@pages.get(f"/loops/<{ID}:loop_id>/stream")
+@pages.get(f"/loops/<{ID}:loop_id>/stream", right="view")
 def stream(loop_id: int) -> Response:
     """Stream only new text. The page gets finished messages as HTML, so the history is skipped."""
     found(Loop, loop_id)
@@ -69,7 +71,16 @@ def _template_values(row: sa.Row[Any]) -> dict[str, Any]:
         "hooks": db().execute(selects.given_up_hooks().where(Callback.loop_id == row.id)).all(),
         "timeline": timeline(row.id),
         "budget": _budget(row),
+        "holdup": _holdup(row),
     }
+
+
+def _holdup(row: sa.Row[Any]) -> str | Outage | None:
+    """The key of the limit, or the closed provider, that the loop waits for."""
+    if row.waiting_for is WaitingFor.PROVIDER:
+        key = (row.waits_on or "").partition(" ")[2]
+        return db().scalar(sa.select(Outage).where(Outage.key == key, reports.IS_CLOSED))
+    return db().get_one(Loop, row.id).limit if row.waiting_for is WaitingFor.LIMIT else None
 
 
 def _budget(row: sa.Row[Any]) -> Budget | None:

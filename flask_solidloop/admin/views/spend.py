@@ -1,22 +1,22 @@
 """The page of spend: the ledger's sums by tenant, agent, model or day."""
 
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from operator import attrgetter
 
 from flask import abort
 
+from flask_solidloop.admin import rights
 from flask_solidloop.admin.blueprint import pages
 from flask_solidloop.admin.listing import among, argument
-from flask_solidloop.admin.rendering import render
+from flask_solidloop.admin.rendering import db, render
 from flask_solidloop.engine.api import inputs
-from flask_solidloop.engine.api.usage import usage
-from flask_solidloop.engine.runtime import current_runtime
+from flask_solidloop.store.queries import charges
 from flask_solidloop.store.queries.charges import GROUPS, SUMS
 
 MAX_ROWS = 200
 
 
-@pages.get("/spend")
+@pages.get("/spend", right="view")
 def spend() -> str:
     today = datetime.now(UTC).date()
     last = argument("to", _day) or today
@@ -25,7 +25,9 @@ def spend() -> str:
         abort(400, f"The first day, {first}, is after the last, {last}.")
     tenant, by = argument("tenant", inputs.tenant), argument("by", among(GROUPS)) or "tenant"
 
-    rows = usage(current_runtime(), first, last + timedelta(days=1), tenant, by)
+    since, until = (datetime.combine(day, time(), UTC) for day in (first, last + timedelta(days=1)))
+    own = rights.visible(charges.table)
+    rows = charges.sums(db().connection(), [by], since, until, tenant, own)
     rows.sort(key=attrgetter("day") if by == "day" else lambda row: row.cost or 0, reverse=True)
     total = {name: sum(getattr(row, name) or 0 for row in rows) for name in SUMS}
     return render(

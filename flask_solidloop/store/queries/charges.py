@@ -101,6 +101,7 @@ def sums(
     since: datetime | None,
     until: datetime | None,
     tenant: str | None,
+    *conditions: sa.ColumnElement[bool],
 ) -> list[UsageRow]:
     groups = [GROUPS[name].label(name) for name in by]
     query = sa.select(*groups, *(each.label(name) for name, each in SUMS.items()))
@@ -110,7 +111,7 @@ def sums(
         query = query.where(table.c.created_at < until)
     if tenant is not None:
         query = query.where(table.c.tenant == tenant)
-    rows = connection.execute(query.group_by(*groups).order_by(*groups))
+    rows = connection.execute(query.where(*conditions).group_by(*groups).order_by(*groups))
     return [UsageRow(**row) for row in rows.mappings()]
 
 

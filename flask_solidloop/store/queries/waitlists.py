@@ -4,7 +4,7 @@ Their jobs are parked in the queue's table, in lanes under a name that no consum
 one moves it to its own lane, and locks no loop.
 """
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
@@ -29,6 +29,13 @@ _WAKE_OVERDUE = f"""
           AND queue_name BETWEEN '{queue.PARKED}{"0" * 20}' AND '{queue.PARKED}{"9" * 20}'
         LIMIT 1000 FOR UPDATE SKIP LOCKED))
     RETURNING {lanes.NOTIFY}"""
+_COUNT_WAITERS = """
+    SELECT work.waits_on, count(DISTINCT loops.id) AS waiting FROM solid_loop.loops JOIN (
+        SELECT id AS loop_id, waits_on, due_at FROM solid_loop.loops
+        UNION ALL SELECT loop_id, waits_on, due_at FROM solid_loop.tool_calls
+    ) AS work ON loop_id = loops.id
+    WHERE work.due_at IS NOT NULL AND work.waits_on IS NOT NULL
+      AND status IN ('queued', 'running', 'waiting') GROUP BY 1"""
 # A worker that is frozen with such a row locked would hold up the whole fleet.
 _LIMIT_IDLE_TIME = sa.func.set_config("idle_in_transaction_session_timeout", "5s", True)
 
@@ -74,14 +81,13 @@ def wake_overdue(session: Session) -> None:
 
 
 def has_waiters(session: Session, row: SharedLimit | Outage) -> bool:
-    return session.execute(_waiters(row).limit(1)).first() is not None
-
-
-def count_waiters(session: Session, row: SharedLimit | Outage) -> int:
-    return int(session.scalar(_waiters(row).with_only_columns(sa.func.count())) or 0)
-
-
-def _waiters(row: SharedLimit | Outage) -> sa.Select[Any]:
     name, job = queue.parked_name(name_of(row)), queue.table.c
     is_parked = queue.IS_QUEUED & job.queue_name.between(name + lanes.FIRST, name + lanes.LAST)
-    return sa.select(job.queue_name).select_from(queue.table).where(is_parked)
+    first = sa.select(job.queue_name).select_from(queue.table).where(is_parked).limit(1)
+    return session.execute(first).first() is not None
+
+
+def count_waiters(session: Session) -> dict[str, int]:
+    """The live loops that wait, by `name_of`. The queue would count paused ones' jobs too."""
+    counts = session.connection().exec_driver_sql(_COUNT_WAITERS)
+    return {row.waits_on: row.waiting for row in counts}
