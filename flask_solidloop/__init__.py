@@ -32,6 +32,7 @@ from flask_solidloop.llm.pricing import Price
 from flask_solidloop.llm.provider import Provider
 from flask_solidloop.llm.provider_errors import Fault, ProviderError
 from flask_solidloop.mcp.context import CallContext
+from flask_solidloop.mcp.oauth.options import OAuth
 from flask_solidloop.mcp.prompt import Prompt
 from flask_solidloop.mcp.server_errors import McpError, McpInterrupted, McpTimeout, McpUnavailable
 from flask_solidloop.mcp.servers import HttpServer, McpServer, StdioServer
@@ -63,6 +64,7 @@ from flask_solidloop.store.states import (
 from flask_solidloop.toolset import Toolset
 from flask_solidloop.update import Update
 from flask_solidloop.web.auth import bearer_token
+from flask_solidloop.web.jwt_auth import jwt_token
 
 __all__ = [
     "Agent",
@@ -98,6 +100,7 @@ __all__ = [
     "Message",
     "MessageStatus",
     "ModelRequest",
+    "OAuth",
     "Operator",
     "Pause",
     "Postpone",
@@ -129,6 +132,7 @@ __all__ = [
     "Vertex",
     "WaitingFor",
     "bearer_token",
+    "jwt_token",
     "parse_xml_tool_calls",
     "upgrade_schema",
 ]

@@ -34,6 +34,15 @@ def _database(value: Any) -> sa.URL:
     return url.set(drivername="postgresql+psycopg")
 
 
+def _keys(value: Any) -> tuple[str, ...]:
+    keys = value.replace(",", " ").split() if isinstance(value, str) else value
+    if not isinstance(keys, list | tuple) or not all(isinstance(key, str) for key in keys):
+        raise ValueError
+    if not keys or min(len(key.strip()) for key in keys) < 32:
+        raise ValueError
+    return tuple(key.strip() for key in keys)
+
+
 def _spelled_none(value: Any) -> Any:
     """The environment has no `None`, so its spellings count."""
     return None if str(value).strip().lower() in ("", "none", "null") else value
@@ -47,6 +56,7 @@ Interval = Annotated[Seconds, Field(gt=0)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_number)]
 Path = Annotated[str, PlainValidator(_path)]
 Database = Annotated[sa.URL, PlainValidator(_database)]
+Keys = Annotated[tuple[str, ...], PlainValidator(_keys)]
 Retention = Annotated[Interval | None, _OR_NONE, f"{_SECONDS}, or None to keep all"]
 
 
@@ -68,6 +78,9 @@ class Settings:
     direct_database_uri: Annotated[
         Database | None, _OR_NONE, "a URL such as postgresql+psycopg://host/name"
     ] = field(default=None, repr=False)
+    encryption_keys: Annotated[
+        Keys | None, _OR_NONE, "a list of random texts of 32 characters or more, the newest first"
+    ] = field(default=None, repr=False)
     event_retention: Retention = None
     mcp_inbound_session_retention: Retention = None
     loop_retention: Retention = None
@@ -86,6 +99,6 @@ class Settings:
                 values[name] = TypeAdapter(types[name]).validate_python(config[key])
             except (ValueError, sa.exc.ArgumentError):
                 wanted = get_args(types[name])[-1]
-                given = "" if name.endswith("uri") else f", not {config[key]!r}"
+                given = "" if name.endswith(("uri", "keys")) else f", not {config[key]!r}"
                 raise ConfigurationError(f"{key} must be {wanted}{given}.") from None
         return cls(**values)

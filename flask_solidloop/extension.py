@@ -1,12 +1,12 @@
 """`SolidLoop`, which wires an app to the engine."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import date
 from inspect import isclass
 from typing import TypeVar
 from uuid import UUID
 
-from flask import Flask, Response
+from flask import Blueprint, Flask, Response
 from flask_sqlalchemy import SQLAlchemy
 
 from flask_solidloop.admin import AccessGuard, AdminAuth, mount
@@ -23,6 +23,7 @@ from flask_solidloop.engine.steps.turn import layers as turn_layers
 from flask_solidloop.engine.streaming.viewer import topics
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.jobs.encoding import enqueue
+from flask_solidloop.mcp.oauth.options import require_extra
 from flask_solidloop.store import host_session
 from flask_solidloop.store.autogenerate import hide_from_autogenerate
 from flask_solidloop.store.models import Loop
@@ -114,6 +115,36 @@ class SolidLoop:
             include: Any of "text", "answers", "reasoning", "user", "tools" and "status".
         """
         return sse.respond(current_runtime(), id_of(loop), topics(include))
+
+    def oauth_blueprint(
+        self,
+        *,
+        principal: Callable[[], object],
+        client_name: str | None = None,
+        metadata_document: bool = True,
+    ) -> Blueprint:
+        """Make the blueprint through which people connect their accounts at MCP servers.
+
+        Args:
+            principal: Returns who is signed in, a response such as a redirect, or `None`.
+            client_name: What a consent screen calls your app. By default its host.
+            metadata_document: Let authorization servers fetch the app's description from it. Pass
+                `False` if they cannot reach the app, which then registers with each.
+        """
+        require_extra()
+        from flask_solidloop.web.oauth_blueprint import oauth_blueprint
+
+        return oauth_blueprint(principal, client_name, metadata_document)
+
+    def disconnect(self, principal: object, name: str) -> bool:
+        """Delete and revoke the tokens of `principal` for the server `name`. You commit.
+
+        Returns whether there were any.
+        """
+        require_extra()
+        from flask_solidloop.engine.oauth.grants import disconnect
+
+        return disconnect(current_runtime(), principal, name)
 
     def usage(
         self,

@@ -25,7 +25,7 @@ class Toolset(BaseToolset):
 
         Args:
             auth: A function of `(token, request)` that returns who is calling, or `None` to refuse
-                them. See `bearer_token`.
+                them. See `bearer_token` and `jwt_token`.
             allowed_origins: The web origins, besides loopback, whose pages may call it.
         """
         return mcp_blueprint(self, auth, allowed_origins)

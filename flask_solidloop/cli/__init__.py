@@ -10,6 +10,7 @@ from flask.cli import AppGroup
 from flask_solidloop.cli.bulk import resume, stop
 from flask_solidloop.cli.doctor import doctor
 from flask_solidloop.cli.maintenance import prune, reap
+from flask_solidloop.cli.reencrypt import reencrypt
 from flask_solidloop.cli.run import run
 from flask_solidloop.cli.schema import install, upgrade
 from flask_solidloop.cli.usage import usage
@@ -37,3 +38,4 @@ commands = _Commands(
     [upgrade, install, worker, run, resume, stop, reap, prune, usage, doctor, verify_reasoning],
     help="Run and look after durable agents.",
 )
+commands.add_command(reencrypt)

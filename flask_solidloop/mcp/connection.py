@@ -132,13 +132,11 @@ class Connection:
         url = address(self._server.name, message["params"]["name"] if is_call else None)
         record = WireRecord(message["method"], url, protocol.encode(message))
         exchange = Exchange(message, record, version, session_id, input_schema)
-        started, redactor = time.perf_counter(), self._channel.redactor
-        redact = redactor.error
+        started, is_good = time.perf_counter(), False
         try:
             reply = self._channel.send(exchange)
-            if (result := member(reply, "result")) and result.get("isError") is not True:
-                redact = redactor.result
-            result = _result(message, redact(reply))
+            is_good = bool(result := member(reply, "result")) and result.get("isError") is not True
+            result = _result(message, self._redacted(reply, is_good))
             if is_call and result.get("isError") is True:
                 record.error = "The tool answered with an error."
             return result, exchange.session_id
@@ -150,11 +148,15 @@ class Connection:
                 raise McpUnavailable(record.error, fault.retry_after) from fault
             raise
         finally:
-            has_settings = message["method"] == "initialize"
+            has_settings, redactor = message["method"] == "initialize", self._channel.redactor
             record.request = (redactor.body if has_settings else redactor.result)(record.request)
-            record.response = redact(record.response)
+            record.response = self._redacted(record.response, is_good)
             record.duration = time.perf_counter() - started
             self._log(record)
+
+    def _redacted(self, reply: Any, is_good: bool) -> Any:
+        redactor = self._channel.redactor  # Sending may have changed the token.
+        return redactor.result(reply) if is_good else redactor.error(reply)
 
 
 def address(server: str, tool: str | None = None) -> str:

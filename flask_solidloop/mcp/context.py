@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 from uuid import uuid4
@@ -82,6 +83,8 @@ class DispatchState:
     """The toolset whose approval rules the loop applies. It cannot see those of one behind it."""
     failure: BaseException | None = None
     """What the tool raised. Whoever holds the transaction reads it, and rolls back."""
+    tokens_for: Callable[[Any], Any] | None = None
+    """Gives the `TokenSource` of the caller's principal for a `ProtectedServer`."""
 
 
 def dispatch_state(ctx: CallContext) -> DispatchState:

@@ -47,6 +47,13 @@ _MOST_REDIRECTS = 3
 _EVENTS = "text/event-stream"
 
 
+class Unauthorized(McpError):
+    """A 401 or a 403."""
+
+    challenge = ""
+    """Its `WWW-Authenticate` header."""
+
+
 class HttpChannel(Channel):
     def __init__(
         self,
@@ -149,7 +156,7 @@ class HttpChannel(Channel):
             request = httpx.Request(
                 method, url, headers=sent, content=body, extensions={"timeout": timeout}
             )
-            response = _client().send(request, stream=True)
+            response = thread_client().send(request, stream=True)
             target = response.next_request
             if (
                 response.status_code not in (307, 308)
@@ -216,8 +223,11 @@ def _refusal(response: httpx.Response, body: bytes) -> McpFault:
         fault.retry_after = seconds_to_wait(response.headers.get("retry-after", ""))
         return fault
     if status in (401, 403):
-        text += " (check its token= and headers=)"
-    elif response.is_redirect:
+        text += " (check its token=, oauth= and headers=)"
+        refusal = Unauthorized(text, error.get("code"), error.get("data"), status)
+        refusal.challenge = response.headers.get("www-authenticate", "")
+        return refusal
+    if response.is_redirect:
         text += " (give the URL that it redirects to)"
     return McpError(text, error.get("code"), error.get("data"), status)
 
@@ -235,7 +245,7 @@ _tls = cache(httpx.create_ssl_context)
 _local = threading.local()
 
 
-def _client() -> httpx.Client:
+def thread_client() -> httpx.Client:
     held: _ThreadClient | None = getattr(_local, "held", None)
     if held is None or held.pid != os.getpid():
         held = _local.held = _ThreadClient()

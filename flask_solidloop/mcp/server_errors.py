@@ -52,3 +52,11 @@ class McpInterrupted(McpFault):
 
 class McpTimeout(McpFault):
     """A request was sent to an MCP server, and no answer came in time. It may have taken effect."""
+
+
+class AuthorizationRequired(McpError):
+    """The principal has to connect their account first. The step waits in `waitlist`."""
+
+    def __init__(self, waitlist: str) -> None:
+        super().__init__("Its principal has yet to connect their account.", status=401)
+        self.waitlist = waitlist

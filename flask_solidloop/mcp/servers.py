@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Unpack
 
 import httpx
@@ -14,9 +15,11 @@ import httpx
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.mcp.base_toolset import BaseToolset
 from flask_solidloop.mcp.configured_server import ConfiguredServer, ServerKind, ServerOptions
-from flask_solidloop.mcp.context import CallContext
+from flask_solidloop.mcp.context import CallContext, dispatch_state
 from flask_solidloop.mcp.event_loop import awaited
 from flask_solidloop.mcp.http import HttpChannel
+from flask_solidloop.mcp.oauth.channel import OAuthChannel, ProtectedServer
+from flask_solidloop.mcp.oauth.options import OAuth
 from flask_solidloop.mcp.stdio import StdioChannel
 from flask_solidloop.mcp.tool import (
     check_options,
@@ -82,6 +85,7 @@ class HttpServer(McpServer):
         name: Names the server in the loop's sessions and wire log.
         url: Its endpoint.
         token: A bearer token, or a function of nothing or of the `CallContext` that returns one.
+        oauth: An `OAuth`, to get each principal's token by signing in, in place of `token`.
         headers: Sent with each request.
         prefix: "bank" offers the server's `pay` to the model as `bank_pay`.
         tools: The only tools to offer, by the server's own names. By default all.
@@ -101,6 +105,7 @@ class HttpServer(McpServer):
         url: str,
         *,
         token: str | Callable[[], str | None] | Callable[[CallContext], str | None] | None = None,
+        oauth: OAuth | None = None,
         headers: Mapping[str, str] | None = None,
         **options: Unpack[ServerOptions],
     ) -> None:
@@ -114,13 +119,25 @@ class HttpServer(McpServer):
             raise ConfigurationError(f"The URL of {name!r} must be like https://example.com/mcp.")
         self._token = token
         self._headers = {key.lower(): self._header(key, v) for key, v in (headers or {}).items()}
+        if oauth is not None and not isinstance(oauth, OAuth):
+            raise ConfigurationError(f"The oauth of {name!r} must be OAuth(), or None.")
+        if oauth and (token or "authorization" in self._headers):
+            raise ConfigurationError(f"{name!r} has both oauth= and a token. Remove one.")
+        self._protected = oauth and ProtectedServer(name, self._url, oauth)
 
     def _channel(self, ctx: CallContext) -> Channel:
+        if self._protected:
+            if (tokens_for := dispatch_state(ctx).tokens_for) is None:
+                raise ConfigurationError(f"{self.name!r} uses OAuth, so only a loop can call it.")
+            return OAuthChannel(tokens_for(self._protected), partial(self._http, ctx))
         token: Any = self._token
         if callable(token):
             parameters = inspect.signature(token).parameters.values()
             wants = any(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters)
             token = awaited(token(ctx) if wants else token())
+        return self._http(ctx, token)
+
+    def _http(self, ctx: CallContext, token: str | None) -> Channel:
         headers = dict(self._headers)
         if token:
             bare = re.sub(r"(?i)^bearer\s+", "", self._header("Authorization", token))

@@ -31,6 +31,8 @@ class WaitingFor(StrEnum):
     APPROVAL = "approval"
     DECISION = "decision"
     """A person has to settle an interrupted call."""
+    AUTHORIZATION = "authorization"
+    """Its principal has to connect an account: see `loop.authorization_url`."""
     RESULT = "result"
     """A deferred call has to be settled."""
     CHILDREN = "children"
@@ -42,8 +44,8 @@ class WaitingFor(StrEnum):
 
     @property
     def needs_a_person(self) -> bool:
-        """Whether the loop goes on only once somebody approves or decides a call."""
-        return self in ("approval", "decision")
+        """Whether the loop goes on only once somebody decides a call or connects an account."""
+        return self in ("approval", "decision", "authorization")
 
 
 class Reason(StrEnum):

@@ -17,6 +17,7 @@ import sqlalchemy as sa
 from flask import Request
 from pydantic_core import to_jsonable_python
 from sqlalchemy.orm import Query
+from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Response
 
 from flask_solidloop.errors import ConfigurationError
@@ -33,6 +34,18 @@ logger = logging.getLogger("flask_solidloop")
 _UNFINISHED = (Iterator, Query, sa.Executable)
 _BEARER = re.compile(r"(?i:bearer) +([!-~][ -~]*)")
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/*?#\s]+")
+
+
+class Challenged(HTTPException):
+    """A refusal by one of our own `auth` functions, with its `WWW-Authenticate` header."""
+
+    def __init__(self, status: int, why: str, challenge: str | None = None) -> None:
+        super().__init__(why)
+        self.code = status
+        self.headers = {"WWW-Authenticate": challenge} if challenge else {}
+
+    def get_headers(self, *_: Any, **__: Any) -> list[tuple[str, str]]:
+        return [*super().get_headers(), *self.headers.items()]
 
 
 def bearer_token(secret: str) -> Auth:
@@ -97,7 +110,7 @@ class Caller:
 
 def authenticate(auth: Auth, token: str | None, request: Request) -> Caller | None:
     principal = subjects.unwrap(awaited(auth(token, request)))
-    if _is_refusal(principal):
+    if is_refusal(principal):
         return None
     if isinstance(principal, str | int | UUID):
         return Caller(principal, str(principal), repr(principal))
@@ -110,7 +123,7 @@ def authenticate(auth: Auth, token: str | None, request: Request) -> Caller | No
     return Caller(principal, f"{type(principal).__name__} {digest[:8]}", identity)
 
 
-def _is_refusal(value: Any) -> bool:
+def is_refusal(value: Any) -> bool:
     """Whether `auth` refused, also with a truthy value such as a response or an anonymous user."""
     if isinstance(value, _UNFINISHED) or inspect.isroutine(value):
         logger.error(

@@ -65,6 +65,7 @@ class McpHandler:
         self._session: inbound_sessions.LiveSession | None = None
         self._session_id: str | None = None
         self._delivered = False
+        self._challenge: dict[str, str] = {}
 
     def respond(self) -> Response:
         try:
@@ -87,6 +88,9 @@ class McpHandler:
             self._entry.caller = auth.authenticate(self._endpoint.auth, self._entry.token, request)
         except _OUTAGES:
             raise
+        except auth.Challenged as error:
+            self._challenge = error.headers
+            raise refusal(error.code or 401, str(error.description)) from None
         except HTTPException as error:
             if error.code in (403, 429):
                 raise refusal(error.code, error.name) from None
@@ -245,6 +249,7 @@ class McpHandler:
     def _refuse(self, error: McpError) -> Response:
         self._db.rollback()
         response = self._reply_to(error)
+        response.headers.update(self._challenge)
         endpoint = self._endpoint
         limit = (
             endpoint.authenticated_refusals if self._entry.caller else endpoint.anonymous_refusals

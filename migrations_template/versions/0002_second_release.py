@@ -46,7 +46,14 @@ _COUNT = "bigint NOT NULL DEFAULT '0'"
 _WAITLIST = f"""key text PRIMARY KEY, cursors jsonb NOT NULL DEFAULT '{{}}', check_at {_NOW},
     refused_at timestamptz"""
 _LIMIT_KEY = "key text NOT NULL REFERENCES solid_loop.limits ON DELETE CASCADE"
+_ENCRYPTED = f"key text PRIMARY KEY, secrets text NOT NULL, created_at {_NOW}"
+_OF_PRINCIPAL = "principal text, server text NOT NULL, subject_type text, subject_id text"
 _TABLES = {
+    "oauth_grants": f"""{_ENCRYPTED}, {_OF_PRINCIPAL}, issuer text NOT NULL,
+        scopes text[] NOT NULL, refresh_at timestamptz, refreshed_at timestamptz""",
+    "oauth_consents": f"""{_ENCRYPTED}, {_OF_PRINCIPAL}, grant_key text NOT NULL,
+        given_at timestamptz, check_at timestamptz""",
+    "oauth_registrations": f"{_ENCRYPTED}, issuer text NOT NULL",
     "limits": f"""{_WAITLIST}, rules jsonb NOT NULL DEFAULT '[]', asked_at {_NOW},
         asked_tokens {_COUNT}, asked_cost numeric NOT NULL DEFAULT '0', typical_reply bigint,
         woken {_COUNT}, woken_at {_NOW}""",
@@ -62,8 +69,13 @@ _TABLES = {
 # Added as NOT VALID, and validated afterwards under a lock that lets writes through.
 _WIDER_CHECK = """ALTER TABLE solid_loop.loops DROP CONSTRAINT loops_known_waiting_for,
     ADD CONSTRAINT loops_known_waiting_for CHECK (waiting_for = ANY (
-        '{approval, decision, result, children, limit, provider, retry, schedule}')) NOT VALID"""
+        '{approval, decision, authorization, result, children, limit, provider, retry, schedule}'
+    )) NOT VALID"""
 _INDEXES = [
+    "oauth_grants_by_principal ON solid_loop.oauth_grants (principal)",
+    "oauth_consents_by_principal ON solid_loop.oauth_consents (principal)",
+    "oauth_consents_by_grant_key ON solid_loop.oauth_consents (grant_key)",
+    "oauth_consents_by_check_at ON solid_loop.oauth_consents (check_at) WHERE check_at IS NOT NULL",
     "limits_by_check_at ON solid_loop.limits (check_at)",
     "limit_buckets_by_key ON solid_loop.limit_buckets (key)",
     "tool_calls_in_doubt ON solid_loop.tool_calls (loop_id) WHERE in_doubt",

@@ -59,7 +59,9 @@ def test_it_leaves_nothing_of_one_subject_and_all_of_another(site, ada, bob):
     busy_life(bob)
     before = stored(site)
     assert {table.name for table in metadata.tables.values()} - set(before) == {
-        *("workers", "last_reap", "live_text", "charges")
+        *("workers", "last_reap", "live_text", "charges"),
+        *("limits", "limit_slots", "limit_buckets", "outages"),
+        *("oauth_grants", "oauth_consents", "oauth_registrations"),  # See tests/mcp/test_oauth.py.
     }
     busy_life(ada)
     erase(site, ada)

@@ -42,6 +42,8 @@ LIMITS = {
     "A resource's URI": "mcp.resource:_LONGEST_URI",
     "A server's reply": "mcp.transport:MAX_REPLY_BYTES",
     "A server's list": "mcp.client:MAX_PAGES",
+    "An authorization server's reply": "mcp.oauth.addresses:MAX_DOCUMENT_BYTES",
+    "A person's time at a consent screen": "engine.oauth.sign_in:ATTEMPT_SECONDS",
 }
 UNITS = {"MiB": 2**20, "%": 0.01, "years": timedelta(days=365.25)}
 

@@ -13,7 +13,8 @@ from sqlalchemy.orm import InstanceState, Session
 
 from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.store import subjects
-from flask_solidloop.store.queries import loops, roles
+from flask_solidloop.store.models.oauth import LINK_ENDPOINT
+from flask_solidloop.store.queries import loops, oauth, roles
 
 
 def before_flush(session: Session, *_: object) -> None:
@@ -27,6 +28,8 @@ def before_flush(session: Session, *_: object) -> None:
         with roles.restored_afterwards(connection):
             current_runtime().restore_role(connection)
             loops.mark_subjects_gone(connection, reused)
+            if LINK_ENDPOINT in current_app.extensions:
+                oauth.forget(connection, reused)  # Nor may that row get its tokens.
 
 
 def _reusable_key(row: object) -> tuple[str, str] | None:

@@ -1,10 +1,11 @@
-"""Wakes the steps that wait for a limit or a provider, so that none of them has to poll."""
+"""Wakes the steps that wait for a limit, a provider or a consent, so that none has to poll."""
 
 from threading import Event
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from flask_solidloop.engine.oauth import waiters
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.runtime.logs import logger
 from flask_solidloop.engine.throttling import limit_waiters, outages
@@ -37,6 +38,8 @@ def wake_waiters(runtime: Runtime) -> float:
             limit_waiters.check(session, limit)
         for outage in waitlists.lock_due(session, Outage):
             outages.check(session, outage)
+        session.commit()
+        waiters.release_due(runtime, session)
         session.commit()
         due_in = waitlists.seconds_to_next_check(session)
     return LONGEST_PAUSE if due_in is None else min(due_in, LONGEST_PAUSE)

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from typing import Any, NoReturn
 
 from flask_solidloop.agent import AnyAgent
+from flask_solidloop.engine import oauth
 from flask_solidloop.engine.runtime.agent_settings import setting
 from flask_solidloop.engine.steps.base import Step
 from flask_solidloop.limits import check_amount, in_seconds
@@ -30,6 +32,7 @@ class LoopContext(CallContext):
         super().__init__(principal=setting(agent, "mcp_principal"), **identity)
         self._agent = agent
         dispatch_state(self).in_loop = True
+        dispatch_state(self).tokens_for = partial(oauth.tokens_for, self.principal)
 
     @property
     def agent(self) -> AnyAgent:

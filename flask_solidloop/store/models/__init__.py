@@ -8,6 +8,7 @@ from flask_solidloop.store.models.internal import Callback, Worker, last_reap, l
 from flask_solidloop.store.models.loop import Loop
 from flask_solidloop.store.models.mcp import McpSession, McpTool
 from flask_solidloop.store.models.message import Message
+from flask_solidloop.store.models.oauth import OAuthConsent, OAuthGrant, OAuthRegistration
 from flask_solidloop.store.models.throttling import LimitBucket, LimitSlot, Outage, SharedLimit
 from flask_solidloop.store.models.tool_call import ToolCall
 
@@ -24,6 +25,9 @@ __all__ = [
     "McpSession",
     "McpTool",
     "Message",
+    "OAuthConsent",
+    "OAuthGrant",
+    "OAuthRegistration",
     "Outage",
     "SharedLimit",
     "ToolCall",

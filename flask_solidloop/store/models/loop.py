@@ -35,6 +35,7 @@ from flask_solidloop.store.models.base import (
 from flask_solidloop.store.models.event import Event
 from flask_solidloop.store.models.mcp import McpSession
 from flask_solidloop.store.models.message import Message
+from flask_solidloop.store.models.oauth import awaited_consent, link_to
 from flask_solidloop.store.models.state_column import StateColumn
 from flask_solidloop.store.models.tool_call import ToolCall
 from flask_solidloop.store.states import CallStatus, LoopStatus, Reason, WaitingFor
@@ -191,6 +192,14 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
         )
         waitlist = self._waits_on or self._session.scalar(of_calls)
         return waitlist and waitlist.partition(" ")[2]
+
+    @property
+    def authorization_url(self) -> str | None:
+        """Where to send the principal to connect the account that it, or a child, waits for."""
+        if self.waiting_for is not WaitingFor.AUTHORIZATION:
+            return None
+        consent = awaited_consent(self._session, self.id)
+        return link_to(consent.key) if consent else None
 
     @property
     def pending_approvals(self) -> list[ToolCall]:

@@ -32,7 +32,7 @@ def _representatives() -> Compiled:
     may_start = is_unblocked & sa.bindparam("is_live", type_=sa.Boolean)
     needs_job = call.due_at.is_(None) & (may_start | call.expires_at.is_not(None))
     needs_attention = needs_job | (call.expires_at <= now) | call.child_id.is_not(None)
-    waits = call.due_at.is_(None), call.not_before > now, call.waits_on.is_(None)
+    waits = call.due_at.is_(None), call.not_before > now, call.waits_on
     firsts = sa.select(sa.func.min(call.position)).where(_IS_OPEN).correlate(None)
     firsts = firsts.group_by(
         call.status, call.exclusive, *waits, sa.case((needs_attention, call.id))

@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from flask_solidloop.store.queries import calls, events, inbound_sessions, live, loops
+from flask_solidloop.store.queries import calls, events, inbound_sessions, live, loops, oauth
 
 ERASED = "[erased]"
 """In place of the name of whoever decided a call or made a request, in other people's loops."""
@@ -28,6 +28,7 @@ def erase(connection: sa.Connection, subjects: Subjects, names: Sequence[str]) -
         about = loops.table.delete().where(loops.is_about(loops.table, subjects))
         erased += connection.scalars(about.returning(loops.table.c.id))
     live.sweep(connection)
+    oauth.forget(connection, subjects, names)
     for table in inbound_sessions.table, events.table:
         connection.execute(table.delete().where(loops.is_about(table, subjects)))
     connection.execute(calls.table.update().where(_decided_by(names)).values(decided_by=ERASED))
@@ -39,6 +40,7 @@ def has_missed_rows(other: sa.Connection, subjects: Subjects, names: Sequence[st
     """Asked on a second connection after `erase`, whose own rows are locked and so are skipped."""
     tables = loops.table, inbound_sessions.table, events.table
     deleted = [loops.is_about(table, subjects) for table in tables]
+    deleted += [oauth.is_of(table, subjects, names) for table in oauth.TABLES]
     return any(
         other.scalar(
             sa.select(sa.true())

@@ -1,4 +1,4 @@
-"""Steps that wait for a limit or a provider.
+"""Steps that wait for a limit, a provider or a consent.
 
 Their jobs are parked in the queue's table, in lanes under a name that no consumer reads. Waking
 one moves it to its own lane, and locks no loop.
@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
-from flask_solidloop.store.models import Outage, SharedLimit
+from flask_solidloop.store.models import OAuthConsent, Outage, SharedLimit
 from flask_solidloop.store.models.base import NOW
 from flask_solidloop.store.queries import lanes, queue
 from flask_solidloop.store.states import WaitingFor
@@ -45,6 +45,10 @@ def name_of(row: SharedLimit | Outage) -> str:
     return f"{WaitingFor.PROVIDER if isinstance(row, Outage) else WaitingFor.LIMIT} {row.key}"
 
 
+def name_of_consent(key: str) -> str:
+    return f"{WaitingFor.AUTHORIZATION} {key}"
+
+
 def lock(session: Session, model: type[Row], keys: list[str]) -> list[Row]:
     """Lock the rows with these keys, in one order for all callers. Missing ones are created."""
     rows = insert(model).values([{"key": key} for key in sorted(keys)])
@@ -59,7 +63,8 @@ def lock_due(session: Session, model: type[Row]) -> list[Row]:
 
 
 def seconds_to_next_check(session: Session) -> float | None:
-    firsts = (sa.select(sa.func.min(m.check_at)).scalar_subquery() for m in (SharedLimit, Outage))
+    times = SharedLimit.check_at, Outage.check_at, OAuthConsent.check_at
+    firsts = (sa.select(sa.func.min(time)).scalar_subquery() for time in times)
     span = session.scalar(sa.select(sa.func.least(*firsts) - NOW))
     return None if span is None else float(span.total_seconds())
 
@@ -81,10 +86,17 @@ def wake_overdue(session: Session) -> None:
 
 
 def has_waiters(session: Session, row: SharedLimit | Outage) -> bool:
-    name, job = queue.parked_name(name_of(row)), queue.table.c
+    return bool(parked(session, name_of(row), 1))
+
+
+def parked(session: Session, waitlist: str, count: int) -> list[queue.Job]:
+    name, job = queue.parked_name(waitlist), queue.table.c
     is_parked = queue.IS_QUEUED & job.queue_name.between(name + lanes.FIRST, name + lanes.LAST)
-    first = sa.select(job.queue_name).select_from(queue.table).where(is_parked).limit(1)
-    return session.execute(first).first() is not None
+    found = session.execute(sa.select(job.message_id, job.message).where(is_parked).limit(count))
+    return [
+        queue.Job(job_id, queue.JobKind(message["actor_name"]), *message["args"][1:])
+        for job_id, message in found
+    ]
 
 
 def count_waiters(session: Session) -> dict[str, int]:

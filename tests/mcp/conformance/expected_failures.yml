@@ -32,29 +32,3 @@ server:
 client:
   # Elicitation
   - elicitation-sep1034-client-defaults
-  # OAuth
-  - auth/authorization-server-migration
-  - auth/basic-cimd
-  - auth/iss-normalized
-  - auth/iss-not-advertised
-  - auth/iss-supported
-  - auth/iss-supported-missing
-  - auth/iss-unexpected
-  - auth/iss-wrong-issuer
-  - auth/metadata-default
-  - auth/metadata-issuer-mismatch
-  - auth/metadata-var1
-  - auth/metadata-var2
-  - auth/metadata-var3
-  - auth/offline-access-not-supported
-  - auth/offline-access-scope
-  - auth/pre-registration
-  - auth/resource-mismatch
-  - auth/scope-from-scopes-supported
-  - auth/scope-from-www-authenticate
-  - auth/scope-omitted-when-undefined
-  - auth/scope-retry-limit
-  - auth/scope-step-up
-  - auth/token-endpoint-auth-basic
-  - auth/token-endpoint-auth-none
-  - auth/token-endpoint-auth-post

@@ -1,6 +1,5 @@
 """The protocol's official suite. It also fails when an expected failure starts to pass."""
 
-import os
 import re
 import shlex
 import subprocess
@@ -9,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.mcp.conformance.client import scenario_runner
 from tests.mcp.conformance.server import toolset
+from tests.mcp.host import listening
 
 HERE = Path(__file__).parent
 
@@ -25,11 +26,7 @@ def scenarios(path, role):
 def run_suite(node, revision, folder, *arguments):
     expected = HERE / "expected_failures.yml"
     options = ["--requirements", revision, "--expected-failures", expected, "--timeout", "120000"]
-    suite = subprocess.run(
-        [*node("conformance"), *arguments, *options],
-        cwd=folder,
-        env=os.environ | {"PYTHONPATH": str(HERE.parents[2])},
-    )
+    suite = subprocess.run([*node("conformance"), *arguments, *options], cwd=folder)
     assert suite.returncode == 0
 
 
@@ -38,9 +35,10 @@ def test_as_a_server(node, revision, host, tmp_path):
     run_suite(node, revision, tmp_path, "server", "--url", f"{host.listen()}/mcp")
 
 
-def test_as_a_client(node, revision, tmp_path):
-    command = shlex.join([sys.executable, str(HERE / "client.py")])
-    run_suite(node, revision, tmp_path, "client", "--command", command)
+def test_as_a_client(node, revision, site, tmp_path):
+    with listening(scenario_runner(site)) as runner:
+        command = shlex.join([sys.executable, "-IS", str(HERE / "relay.py"), runner])
+        run_suite(node, revision, tmp_path, "client", "--command", command)
 
 
 @pytest.mark.parametrize("role", ["server", "client"])

@@ -12,7 +12,13 @@ from flask_solidloop.errors import Pause, Postpone, ToolError
 from flask_solidloop.mcp.protocol import Code
 from flask_solidloop.mcp.results import error_result
 from flask_solidloop.mcp.serialization import UnsendableResult
-from flask_solidloop.mcp.server_errors import McpError, McpInterrupted, McpTimeout, McpUnavailable
+from flask_solidloop.mcp.server_errors import (
+    AuthorizationRequired,
+    McpError,
+    McpInterrupted,
+    McpTimeout,
+    McpUnavailable,
+)
 from flask_solidloop.mcp.tool import Policy
 from flask_solidloop.store.states import CallStatus, Reason
 from flask_solidloop.store.transactions import is_transient
@@ -89,6 +95,8 @@ def after_error(attempt: Attempt, error: BaseException) -> ToolOutcome:
             return replace(_run_later(attempt, error), delay=error.seconds)
         case Pause():
             return replace(_run_later(attempt, error), pause=error.why)
+        case AuthorizationRequired() if from_server:
+            return ToolOutcome(CallStatus.PENDING, waitlist=error.waitlist)
         case McpTimeout() if from_server:
             return after_timeout(attempt)
         case McpUnavailable() if from_server:

@@ -28,7 +28,7 @@ from flask_solidloop.llm.provider_errors import (
     discarded_reply,
 )
 from flask_solidloop.llm.xml_calls import tool_called_in
-from flask_solidloop.mcp.server_errors import McpFault, McpUnavailable
+from flask_solidloop.mcp.server_errors import AuthorizationRequired, McpFault, McpUnavailable
 from flask_solidloop.store.states import Reason
 
 MAX_CALLS = 1000
@@ -120,6 +120,8 @@ def _to_fallback(attempt: Attempt, why: str) -> Retry:
 
 def after_mcp_error(attempt: Attempt, error: McpFault) -> TurnOutcome:
     """A server has failed while its tools were listed, or in `on_mcp_session`."""
+    if isinstance(error, AuthorizationRequired):
+        return Waitlisted(str(error), error.waitlist, LONGEST_LAST_WAIT)
     if not isinstance(error, McpUnavailable):
         return Failed(Reason.MCP_ERROR, str(error))
     if attempt.failures >= attempt.settings.max_retries:
