@@ -95,13 +95,18 @@ def by_id(name: str, column: Any) -> Filter:
     return Filter(name, lambda text: column == row_id(text), "42", is_indexed=True)
 
 
+def conditions(filters: Sequence[Filter]) -> dict[str, Condition]:
+    """Those that the query string gives, by their names."""
+    read = {each.name: argument(each.name, each.condition) for each in filters}
+    return {name: condition for name, condition in read.items() if condition is not None}
+
+
 def page_of(rows: sa.Select[Any], key: Any, filters: Sequence[Filter]) -> Page:
     """One page of the rows that match the query string's filters, the newest first.
 
     It holds only the rows of the operator's tenants.
     """
-    read = {each.name: argument(each.name, each.condition) for each in filters}
-    given = {name: condition for name, condition in read.items() if condition is not None}
+    given = conditions(filters)
     indexed = [given[each.name] for each in filters if each.name in given and each.has_index()]
     order = key.desc()
     if "loop" in given:  # It has few rows. Left a choice, the planner may walk all ids for them.

@@ -3,6 +3,7 @@
 from typing import Any, TypeVar, cast
 
 import flask_htmx
+import sqlalchemy as sa
 from flask import Response, abort, redirect, request, url_for
 from flask.typing import ResponseReturnValue
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -12,9 +13,12 @@ from flask_solidloop.admin import formats, rights
 from flask_solidloop.admin.markdown import markdown
 from flask_solidloop.content import storable
 from flask_solidloop.engine.runtime import current_runtime
-from flask_solidloop.store.models import Base
+from flask_solidloop.store.models import Base, Loop
+from flask_solidloop.store.queries import actions
 
 Model = TypeVar("Model", bound=Base)
+
+LONGEST_RECORD = 200
 
 # Not bound to the app, which may have its own.
 htmx = flask_htmx.HTMX()
@@ -59,6 +63,15 @@ def problem(text: str, status: int) -> ResponseReturnValue:
     if htmx:
         return Response(text, status, mimetype="text/plain")
     return render("problem.html", text=text, status=status), status
+
+
+def record(loop_id: int, what: str) -> None:
+    """Put on the loop's timeline that the operator did this. Call it once the action has worked."""
+    if not db().scalar(
+        sa.select(Loop.id).filter_by(id=loop_id).with_for_update(read=True, key_share=True)
+    ):
+        gone(Loop, loop_id)
+    actions.record(db().connection(), loop_id, visitor(), storable(what[:LONGEST_RECORD]))
 
 
 def done(location: str, *, leave: bool = False) -> ResponseReturnValue:

@@ -7,7 +7,15 @@ import sqlalchemy as sa
 from flask import Blueprint, g
 
 from flask_solidloop.admin.operator import RIGHTS, Operator
-from flask_solidloop.store.models import Base, Event, Loop, McpSession, Message, ToolCall
+from flask_solidloop.store.models import (
+    Base,
+    BulkAction,
+    Event,
+    Loop,
+    McpSession,
+    Message,
+    ToolCall,
+)
 from flask_solidloop.store.models.base import table_of
 
 ROW_ARGUMENTS: dict[str, type[Base]] = {
@@ -16,6 +24,7 @@ ROW_ARGUMENTS: dict[str, type[Base]] = {
     "call_id": ToolCall,
     "event_id": Event,
     "session_id": McpSession,
+    "bulk_id": BulkAction,
 }
 """The row that a route's argument names. It must be of one of the operator's tenants."""
 
@@ -62,12 +71,14 @@ def may(endpoint: str) -> bool:
 
 
 def visible(table: Any) -> sa.ColumnElement[bool]:
-    """The rows that the operator may see, of a table or a model with a `tenant` or a `loop_id`."""
+    """The rows that the operator may see, by their `tenant`, their `tenants` or their loop's."""
     if (tenants := operator().tenants) is None:
         return sa.true()
     columns = (table_of(table) if isinstance(table, type) else table).c
     if "tenant" in columns:
         return cast(sa.ColumnElement[bool], columns.tenant.in_(sorted(tenants)))
+    if "tenants" in columns:
+        return cast(sa.ColumnElement[bool], columns.tenants.contained_by(sorted(tenants)))
     if "loop_id" not in columns:
         return sa.false()
     owner = table_of(Loop).alias()

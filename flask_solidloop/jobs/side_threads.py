@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from threading import Event, Thread
 
+from flask_solidloop.engine.api.bulk_actions import keep_applying
 from flask_solidloop.engine.maintenance.heartbeat import Heartbeat
 from flask_solidloop.engine.maintenance.reaper import keep_reaping
 from flask_solidloop.engine.maintenance.retention import keep_pruning
@@ -28,6 +29,7 @@ class SideThreads:
         }
         if prunes:
             bodies["pruner"] = partial(keep_pruning, executor.runtime)
+            bodies["bulk"] = partial(keep_applying, executor.runtime)
         self.threads = [
             Thread(target=self._run, args=[name, body], name=f"solidloop-{name}", daemon=True)
             for name, body in bodies.items()

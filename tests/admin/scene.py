@@ -132,7 +132,7 @@ def pages(site, scene):
     """Every page, by a name, and each that has states in several."""
     session = site.fresh(site.db.session)
     found = {name: f"/{name}" for name in ("loops", "approvals", "calls", "messages", "events")}
-    found |= {"spend": "/spend", "limits": "/limits"}
+    found |= {"spend": "/spend", "limits": "/limits", "actions": "/actions"}
     found |= {"overview": "/", "new": "/loops/new", "servers": "/servers", "clients": "/clients"}
     for state in "completed", "failed", "paused", "deferred", "interrupted", "waiting":
         found[f"loop-{state}"] = f"/loops/{getattr(scene, state).id}"

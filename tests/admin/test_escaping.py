@@ -45,7 +45,7 @@ def test_markup_stays_text_on_every_page(site, admin):
         assert "<marquee" not in page.html
         assert KEY not in page.html
     without = {name for name, page in seen.items() if "<script>" not in page.text}
-    assert without - {"limits"} <= {
+    assert without - {"limits", "actions"} <= {
         "new",
         "servers",
         "spend",

@@ -13,8 +13,9 @@ from flask_solidloop.testing import call, script
 from tests.admin.scene import pages, stage
 from tests.admin.visitor import OWN, STAFF, Page, Visitor
 
-# What an operator of another tenant gets: a 404, a 403, or a page with nothing of others in it.
-ROW, FLEET, LIST = 404, 403, 200
+# What an operator of another tenant gets: a 404, a 403, a page with nothing of others in it, or
+# word that no loop matches.
+ROW, FLEET, LIST, NONE = 404, 403, 200, 409
 
 # Every route of the admin: its right, what kind it is, and an address of it in the scene.
 ROUTES = {
@@ -44,6 +45,11 @@ ROUTES = {
     "fork": ("control", ROW, "POST /messages/{message}/fork"),
     "control": ("control", ROW, "POST /loops/{loop}/pause"),
     "resume": ("control", ROW, "POST /loops/{loop}/resume"),
+    "actions": ("view", LIST, "GET /actions"),
+    "bulk": ("view", ROW, "GET /bulk/1"),
+    "count_bulk": ("control", NONE, "POST /bulk/stop"),
+    "confirm_bulk": ("control", ROW, "POST /bulk/1/confirm"),
+    "cancel_bulk": ("control", ROW, "POST /bulk/1/cancel"),
     "events": ("debug", LIST, "GET /events"),
     "event": ("debug", ROW, "GET /events/{event}"),
     "event_request": ("debug", ROW, "GET /events/{event}/request"),
@@ -76,6 +82,9 @@ def stage_for_acme(site):
     scene = stage(site)
     site.sql("UPDATE solid_loop.loops SET tenant = 'acme'")
     site.sql("UPDATE solid_loop.charges SET tenant = 'acme'")
+    staff = visit(site, can=RIGHTS, tenants=["acme"])
+    staff.act("/bulk/pause")
+    staff.act(f"/loops/{scene.failed.id}/freeze")
     loop = site.fresh(scene.waiting)
     rows = {
         "loop": loop,
@@ -126,7 +135,7 @@ def test_a_missing_right_refuses_its_routes_and_hides_their_buttons(site, missin
 def offered(site, visitor, scene):
     """The routes that any page links or posts to."""
     found, routes = set(), site.app.url_map.bind("")
-    for path in *pages(site, scene).values(), "/solidloop/alerts":
+    for path in *pages(site, scene).values(), "/solidloop/alerts", "/solidloop/bulk/1":
         page = Page(visitor.get(path).text)
         for method, names in ("GET", ["href", "hx-get"]), ("POST", ["hx-post"]):
             urls = (urlsplit(url).path for url in page.values(*names) if url.startswith("/"))
@@ -136,11 +145,11 @@ def offered(site, visitor, scene):
 
 
 def test_an_operator_of_another_tenant_finds_no_trace_of_this_one(site):
-    visitor = visit(site, can=RIGHTS, tenants=["globex"])
     lists = [address for _, kind, address in ROUTES.values() if kind == LIST]
     lists += ["GET /loops?tenant=acme", "GET /spend?tenant=acme", "GET /events?kind=inbound"]
     lists += ["GET /messages", "GET /calls?status=completed", "GET /loops?search=order"]
     scene, ids = stage_for_acme(site)
+    visitor = visit(site, can=RIGHTS, tenants=["globex"])
     before = everything_stored(site)
     for name, (_, kind, address) in ROUTES.items():
         assert ask(visitor, address, **ids).status_code == kind, name
@@ -154,7 +163,7 @@ def test_an_operator_of_another_tenant_finds_no_trace_of_this_one(site):
     fleet = {name for name, (_, kind, _) in ROUTES.items() if kind == FLEET}
     assert not fleet & offered(site, visit(site, can=RIGHTS, tenants=["acme"]), scene)
     visitor = visit(site, can=RIGHTS, tenants=["globex"])
-    for table in "loops", "charges", "events":
+    for table in "loops", "charges", "events", "bulk_actions":
         site.sql(f"DELETE FROM solid_loop.{table}")
     assert with_acme == [read(address) for address in lists]
 

@@ -61,6 +61,7 @@ def test_it_leaves_nothing_of_one_subject_and_all_of_another(site, ada, bob):
     assert {table.name for table in metadata.tables.values()} - set(before) == {
         *("workers", "last_reap", "live_text", "charges"),
         *("limits", "limit_slots", "limit_buckets", "outages"),
+        *("actions", "bulk_actions"),  # See tests/admin/test_record.py.
         *("oauth_grants", "oauth_consents", "oauth_registrations"),  # See tests/mcp/test_oauth.py.
     }
     busy_life(ada)

@@ -2,6 +2,7 @@
 
 from flask_solidloop.admin.views import (
     approvals,
+    bulk,
     details,
     inspector,
     limits,
@@ -14,6 +15,7 @@ from flask_solidloop.admin.views import (
 
 __all__ = [
     "approvals",
+    "bulk",
     "details",
     "inspector",
     "limits",

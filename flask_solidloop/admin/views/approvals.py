@@ -8,7 +8,7 @@ from flask.typing import ResponseReturnValue
 from flask_solidloop.admin import forms, rights, selects
 from flask_solidloop.admin.blueprint import ID, pages
 from flask_solidloop.admin.listing import PAGE, argument, row_id
-from flask_solidloop.admin.rendering import db, done, found, render, visitor
+from flask_solidloop.admin.rendering import db, done, found, record, render, visitor
 from flask_solidloop.admin.selects import call, loop
 from flask_solidloop.errors import InvalidTransition
 from flask_solidloop.store.models import ToolCall
@@ -19,6 +19,14 @@ NEED_A_PERSON = (CallStatus.AWAITING_APPROVAL, CallStatus.INTERRUPTED)
 NEEDS_A_PERSON = call.status.in_(NEED_A_PERSON)
 MAX_CARDS = 200
 """With the decided ones, which stay until the page is loaded again."""
+
+_WORDS = {
+    "approve": "approved {}",
+    "reject": "rejected {}",
+    "complete": "settled {} as a success",
+    "fail": "settled {} as a failure",
+    "retry": "ran {} again",
+}
 
 
 @pages.get("/approvals", right="view")
@@ -62,6 +70,7 @@ def decide(call_id: int, verb: str) -> ResponseReturnValue:
             tool_call.retry(by=by)
         else:
             getattr(tool_call, verb)(text, by=by)
+    record(tool_call.loop_id, _WORDS[verb].format(f"{tool_call.name[:100]} #{call_id}"))
     return done(url_for(".call", call_id=call_id))
 
 

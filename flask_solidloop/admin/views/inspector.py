@@ -1,16 +1,16 @@
 """Browses a loop's MCP server and calls it, as the loop's principal and in the visitor's name."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from flask import request
 
 from flask_solidloop.admin import forms
 from flask_solidloop.admin.blueprint import ID, pages
-from flask_solidloop.admin.rendering import db, found, render, visitor
+from flask_solidloop.admin.rendering import db, found, record, render, visitor
 from flask_solidloop.admin.selects import WHOLE
 from flask_solidloop.admin.views.details import latest_events
+from flask_solidloop.engine.api.mcp_requests import McpRequests
 from flask_solidloop.mcp.protocol import Json, member
 from flask_solidloop.mcp.server_errors import McpFault
 from flask_solidloop.store.models import Loop, McpSession
@@ -35,7 +35,8 @@ def call_tool(session_id: int) -> str:
     # By name, since a tool's row is written anew whenever its loop reopens.
     tool = next((each for each in session.tools if each.name == name), None)
     arguments = forms.arguments_for(tool.input_schema if tool else {})
-    return _answer(partial(session.call_tool, name, arguments, by=visitor()))
+    what = f"called {name[:100]}"
+    return _answer(session, what, lambda requests: requests.call_tool(name, arguments))
 
 
 @pages.post(f"/servers/<{ID}:session_id>/prompts", right="debug")
@@ -43,13 +44,21 @@ def get_prompt(session_id: int) -> str:
     session = found(McpSession, session_id)
     given = (key for key in request.form if key.startswith("field.") and request.form[key])
     arguments = {key.removeprefix("field."): forms.typed(key) for key in given}
-    return _answer(partial(session.get_prompt, forms.typed("name"), arguments, by=visitor()))
+
+    def ask(requests: McpRequests) -> Json:
+        with requests.client() as client:
+            return client.get_prompt(forms.typed("name"), arguments)
+
+    return _answer(session, "got a prompt", ask)
 
 
 @pages.post(f"/servers/<{ID}:session_id>/resources", right="debug")
 def read_resource(session_id: int) -> str:
-    session = found(McpSession, session_id)
-    return _answer(partial(session.read_resource, forms.typed("uri").strip(), by=visitor()))
+    def ask(requests: McpRequests) -> Json:
+        with requests.client() as client:
+            return client.read_resource(forms.typed("uri").strip())
+
+    return _answer(found(McpSession, session_id), "read a resource", ask)
 
 
 @pages.post(f"/servers/<{ID}:session_id>/offers", right="debug")
@@ -57,20 +66,30 @@ def offers(session_id: int) -> str:
     """List the server's prompts and resources. It is a POST, since it is sent and logged."""
     session = found(McpSession, session_id)
 
-    def ask() -> Json:
-        with verbs().mcp(session, visitor()).client() as client:
+    def ask(requests: McpRequests) -> Json:
+        with requests.client() as client:
             prompts, resources = client.list_prompts(), client.list_resources()
         return {"prompts": [(p, _prompt_fields(p)) for p in prompts], "resources": resources}
 
-    return _answer(ask, "offers.html", session_id=session_id)
+    return _answer(
+        session, "listed prompts and resources", ask, "offers.html", session_id=session_id
+    )
 
 
-def _answer(ask: Callable[[], Json], template: str = "answer.html", **values: Any) -> str:
+def _answer(
+    session: McpSession,
+    what: str,
+    ask: Callable[[McpRequests], Json],
+    template: str = "answer.html",
+    **values: Any,
+) -> str:
     """Make the request and render its result. A failure commits too, to keep the wire log."""
+    loop_id, requests = session.loop_id, cast(McpRequests, verbs().mcp(session, visitor()))
     try:
-        result, fault = ask(), None
+        result, fault = ask(requests), None
     except McpFault as error:
         result, fault = {}, str(error)
+    record(loop_id, f"{what} in the inspector")
     db().commit()
     text = "\n\n".join(_texts(result))
     return render(template, result=result, text=text, fault=fault, longest=WHOLE, **values)

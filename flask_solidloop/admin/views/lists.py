@@ -1,38 +1,73 @@
 """The lists, each with its filters."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
 
-from flask_solidloop.admin import selects
+from flask_solidloop.admin import rights, selects
 from flask_solidloop.admin.blueprint import pages
 from flask_solidloop.admin.listing import Condition, Filter, among, by_id, one_of, page_of, row_id
-from flask_solidloop.admin.rendering import render
+from flask_solidloop.admin.rendering import db, render
 from flask_solidloop.admin.selects import LINE, call, event, head, loop, message
+from flask_solidloop.engine.api.bulk_actions import VERBS
 from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.store import typed_subjects
-from flask_solidloop.store.models import McpInboundSession, McpSession, McpTool
+from flask_solidloop.store.models import Action, BulkAction, McpInboundSession, McpSession, McpTool
 from flask_solidloop.store.models.base import table_of
-from flask_solidloop.store.states import CallStatus, EventKind, LoopStatus, MessageStatus, Role
+from flask_solidloop.store.states import (
+    CallStatus,
+    EventKind,
+    LoopStatus,
+    MessageStatus,
+    Reason,
+    Role,
+)
 
 SEARCHED = 10_000
 """Characters, from the start of a message."""
+MAX_BULK_ACTIONS = 10
 
 
 @pages.get("/loops", right="view")
 def loops() -> str:
+    page = page_of(selects.loops(), loop.id, loop_filters())
+    return render("loops.html", page=page, verbs=VERBS, under_way=bulk_actions(unfinished=True))
+
+
+def loop_filters() -> list[Filter]:
     agents = list(current_runtime().agents)
-    filters = [
+    return [
         Filter("search", _loop_matches, "title, first message, key or id"),
         Filter("subject", _is_about, "customer:42", is_indexed=True),
         Filter("tenant", lambda name: loop.tenant == name, "its whole name", is_indexed=True),
         by_id("parent", loop.parent_id),
         one_of(loop.status, LoopStatus, is_indexed=True),
+        one_of(loop.reason, Reason),
         Filter("agent", lambda name: loop.agent == name, choices=agents, is_indexed=True),
     ]
-    return render("loops.html", page=page_of(selects.loops(), loop.id, filters))
+
+
+@pages.get("/actions", right="view")
+def actions() -> str:
+    action = table_of(Action).c
+    filters = [
+        Filter("search", lambda text: _has(action.by + " " + action.what, text), "who, or what"),
+        by_id("loop", action.loop_id),
+    ]
+    page = page_of(sa.select(table_of(Action)), action.id, filters)
+    return render("actions.html", page=page, verbs=VERBS, bulk=bulk_actions(unfinished=False))
+
+
+def bulk_actions(*, unfinished: bool) -> Sequence[BulkAction]:
+    """The latest that were confirmed."""
+    has_begun = BulkAction.due_at.is_not(None) | (
+        sa.false() if unfinished else BulkAction.position > 0
+    )
+    latest = sa.select(BulkAction).where(has_begun, rights.visible(BulkAction))
+    return db().scalars(latest.order_by(BulkAction.id.desc()).limit(MAX_BULK_ACTIONS)).all()
 
 
 @pages.get("/messages", right="view")

@@ -1,5 +1,6 @@
 """Our tables, as ordinary SQLAlchemy models with a metadata of their own."""
 
+from flask_solidloop.store.models.actions import Action, BulkAction
 from flask_solidloop.store.models.base import SCHEMA, Base, metadata
 from flask_solidloop.store.models.charge import Charge
 from flask_solidloop.store.models.event import Event
@@ -14,7 +15,9 @@ from flask_solidloop.store.models.tool_call import ToolCall
 
 __all__ = [
     "SCHEMA",
+    "Action",
     "Base",
+    "BulkAction",
     "Callback",
     "Charge",
     "Event",

@@ -5,7 +5,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from flask_solidloop.store.queries import calls, events, inbound_sessions, live, loops, oauth
+from flask_solidloop.store.queries import (
+    actions,
+    calls,
+    events,
+    inbound_sessions,
+    live,
+    loops,
+    oauth,
+)
 
 ERASED = "[erased]"
 """In place of the name of whoever decided a call or made a request, in other people's loops."""
@@ -33,6 +41,8 @@ def erase(connection: sa.Connection, subjects: Subjects, names: Sequence[str]) -
         connection.execute(table.delete().where(loops.is_about(table, subjects)))
     connection.execute(calls.table.update().where(_decided_by(names)).values(decided_by=ERASED))
     connection.execute(events.table.update().where(_asked_by(names)).values(by=ERASED))
+    for table in actions.bulk_table, actions.table:
+        connection.execute(table.update().where(table.c.by.in_(names)).values(by=ERASED))
     return erased
 
 
@@ -50,7 +60,7 @@ def has_missed_rows(other: sa.Connection, subjects: Subjects, names: Sequence[st
         )
         for is_deleted, conditions in [
             (True, deleted),
-            (False, [_decided_by(names), _asked_by(names)]),
+            (False, [_decided_by(names), _asked_by(names), actions.table.c.by.in_(names)]),
         ]
         for condition in conditions
     )
