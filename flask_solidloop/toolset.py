@@ -18,6 +18,7 @@ class Toolset(BaseToolset):
         name: Names it in the admin, the wire log and to clients.
         version: Reported to MCP clients.
         instructions: Tells MCP clients how to use it.
+        deferred: An agent's model gets its tools by searching for them, and not in each request.
     """
 
     def blueprint(self, *, auth: Auth, allowed_origins: Iterable[str] = ()) -> Blueprint:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar, Unpack, overload
 
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.mcp import protocol
+from flask_solidloop.mcp.completion import Completer
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.prompt import Prompt
 from flask_solidloop.mcp.protocol import Json
@@ -21,13 +22,19 @@ class Catalog:
     """What a toolset offers. The decorators return their function unchanged."""
 
     def __init__(
-        self, name: str, *, version: str = "0.0.0", instructions: str | None = None
+        self,
+        name: str,
+        *,
+        version: str = "0.0.0",
+        instructions: str | None = None,
+        deferred: bool = False,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise ConfigurationError('A toolset needs a name, as in Toolset("orders").')
         self.name = name
         self.version = str(version)
         self.instructions = instructions
+        self.deferred = deferred
         self._tools: dict[str, Tool] = {}
         self._prompts: dict[str, Prompt] = {}
         self._resources: dict[str, Resource] = {}
@@ -73,14 +80,31 @@ class Catalog:
 
     @overload
     def prompt(
-        self, function: F, /, *, name: str | None = None, description: str | None = None
+        self,
+        function: F,
+        /,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        complete: Mapping[str, Completer] | None = None,
     ) -> F: ...
     @overload
     def prompt(
-        self, /, *, name: str | None = None, description: str | None = None
+        self,
+        /,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        complete: Mapping[str, Completer] | None = None,
     ) -> Callable[[F], F]: ...
     def prompt(
-        self, function: Any = None, /, *, name: str | None = None, description: str | None = None
+        self,
+        function: Any = None,
+        /,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        complete: Mapping[str, Completer] | None = None,
     ) -> Any:
         """Offer a function as a prompt, which MCP clients show their user as a command.
 
@@ -88,10 +112,11 @@ class Catalog:
             function: Returns the opening messages: see `Prompt`.
             name: By default the function's name.
             description: By default the function's docstring.
+            complete: By argument, a function of `(typed, arguments, ctx)` that suggests values.
         """
 
         def register(function: F) -> F:
-            prompt = Prompt(function, name=name, description=description)
+            prompt = Prompt(function, name=name, description=description, complete=complete)
             self._add(self._prompts, prompt.name, prompt)
             return function
 
@@ -104,6 +129,7 @@ class Catalog:
         name: str | None = None,
         description: str | None = None,
         media_type: str | None = None,
+        complete: Mapping[str, Completer] | None = None,
     ) -> Callable[[F], F]:
         """Offer what the decorated function returns as a resource.
 
@@ -112,13 +138,19 @@ class Catalog:
             name: By default the function's name.
             description: By default the function's docstring.
             media_type: The type of what it returns.
+            complete: By argument, a function of `(typed, arguments, ctx)` that suggests values.
         """
         if not isinstance(uri, str) or ":" not in uri:
             raise ConfigurationError('A resource needs a URI: @toolset.resource("docs://faq").')
 
         def register(function: F) -> F:
             resource = Resource(
-                function, uri, name=name, description=description, media_type=media_type
+                function,
+                uri,
+                name=name,
+                description=description,
+                media_type=media_type,
+                complete=complete,
             )
             self._add(self._resources, uri, resource)
             return function

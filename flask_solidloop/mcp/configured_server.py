@@ -49,6 +49,7 @@ class ServerOptions(TypedDict, total=False):
     limits: Sequence[Limit]
     trusted: bool
     stateless: bool
+    deferred: bool
 
 
 class ConfiguredServer:
@@ -69,6 +70,7 @@ class ConfiguredServer:
         self.initialize_params = options.get("initialize_params")
         self._is_trusted = bool(options.get("trusted"))
         self.is_stateless = bool(options.get("stateless"))
+        self.is_deferred = bool(options.get("deferred", toolset and toolset.deferred))
         self._toolset = toolset
         self._limits = checked_limits(options.get("limits", ()), name)
         self._timeout_given = "timeout" in options
@@ -97,7 +99,7 @@ class ConfiguredServer:
         for name in sorted((self._allowed or frozenset()) - by_name.keys()):
             advice = did_you_mean(name, by_name)
             logger.warning("The server %r has no tool %r to allow. %s", self.name, name, advice)
-        offers = (offered(tool, self._prefix) for tool in by_name.values())
+        offers = (offered(tool, self._prefix, self.is_deferred) for tool in by_name.values())
         return list(filter(self.allows, offers))
 
     def allows(self, tool: OfferedTool) -> bool:

@@ -13,7 +13,7 @@ from flask_solidloop.errors import ToolError
 from flask_solidloop.mcp import protocol
 from flask_solidloop.mcp.catalog import Catalog, resources_of, server_info
 from flask_solidloop.mcp.context import CallContext, dispatch_state
-from flask_solidloop.mcp.prompt import prompt_listing, render_prompt
+from flask_solidloop.mcp.prompt import completions_of, prompt_listing, render_prompt
 from flask_solidloop.mcp.protocol import Code, Json
 from flask_solidloop.mcp.results import as_text, error_result
 from flask_solidloop.mcp.serialization import UnsendableResult
@@ -112,7 +112,7 @@ def _is_open(tool: Tool, toolset: Catalog, ctx: CallContext) -> bool:
 
 
 def _introduction(toolset: Catalog) -> Json:
-    capabilities: Json = {"tools": {}, "prompts": {}, "resources": {}}
+    capabilities: Json = {"tools": {}, "prompts": {}, "resources": {}, "completions": {}}
     instructions = {"instructions": toolset.instructions} if toolset.instructions else {}
     return {"capabilities": capabilities, **instructions}
 
@@ -180,6 +180,26 @@ def _read_resource(toolset: Catalog, params: Json, ctx: CallContext) -> Json:
     raise McpError("Resource not found", code, {"uri": uri})
 
 
+def _complete(toolset: Catalog, params: Json, ctx: CallContext) -> Json:
+    ref, argument = protocol.member(params, "ref"), protocol.member(params, "argument")
+    match ref:
+        case {"type": "ref/prompt", "name": str(name)}:
+            if (prompt := toolset.find_prompt(name, ctx)) is None:
+                raise _unknown("prompt", name, _list_prompts(toolset, params, ctx)["prompts"])
+            completions = completions_of(prompt)
+        case {"type": "ref/resource", "uri": str(uri)}:
+            if uri not in (known := {each.uri: each for each in resources_of(toolset)}):
+                raise _unknown("resource", uri, [{"name": each} for each in known])
+            completions = known[uri].completions
+        case _:
+            raise McpError("params.ref must name a prompt or a resource.", Code.INVALID_PARAMS)
+    wanted, typed = argument.get("name"), argument.get("value")
+    if not isinstance(wanted, str) or not isinstance(typed, str):
+        raise McpError("params.argument must have a name and a value.", Code.INVALID_PARAMS)
+    others = protocol.member(protocol.member(params, "context"), "arguments")
+    return completions.suggest(wanted, typed, others, ctx)
+
+
 def _text(params: Json, key: str) -> str:
     if not isinstance(value := params.get(key), str):
         raise McpError(f"params.{key} must be a string.", Code.INVALID_PARAMS)
@@ -203,6 +223,7 @@ _SHARED: dict[str, Callable[[Catalog, Json, CallContext], Json]] = {
     "resources/list": _list_resources,
     "resources/templates/list": _list_templates,
     "resources/read": _read_resource,
+    "completion/complete": _complete,
 }
 _LEGACY = _SHARED | {"initialize": _initialize, "ping": lambda *_: {}}
 _MODERN = _SHARED | {"server/discover": _discover}

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from flask_solidloop.mcp.completion import Completer, Completions
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.protocol import Json
 from flask_solidloop.mcp.results import content_blocks
@@ -20,6 +21,7 @@ class Prompt:
             "assistant", "content": ...}`.
         name: By default the function's name.
         description: By default the function's docstring.
+        complete: By argument, a function of `(typed, arguments, ctx)` that suggests values.
     """
 
     def __init__(
@@ -28,8 +30,10 @@ class Prompt:
         *,
         name: str | None = None,
         description: str | None = None,
+        complete: Mapping[str, Completer] | None = None,
     ) -> None:
         self._signature = signature = Signature(function)
+        self._completions = Completions(signature, complete)
         self.name = name or signature.name
         self.description = description or signature.description
         arguments = [
@@ -48,8 +52,13 @@ def prompt_listing(prompt: Prompt) -> Json:
     return prompt._listing
 
 
+def completions_of(prompt: Prompt) -> Completions:
+    return prompt._completions
+
+
 def render_prompt(prompt: Prompt, arguments: Any, ctx: CallContext) -> Json:
     """Call the function, and return the result of `prompts/get`."""
+    arguments = prompt._completions.with_choices(arguments)
     written = prompt._signature.call(prompt._signature.validate(arguments), ctx)
     messages = []
     for item in written if is_collection(written) else [written]:

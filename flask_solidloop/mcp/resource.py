@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import unquote
 
 from flask_solidloop.errors import ConfigurationError
+from flask_solidloop.mcp.completion import Completer, Completions
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.protocol import Json
 from flask_solidloop.mcp.results import resource_contents
@@ -28,8 +29,10 @@ class Resource:
         name: str | None = None,
         description: str | None = None,
         media_type: str | None = None,
+        complete: Mapping[str, Completer] | None = None,
     ) -> None:
         self._signature = signature = Signature(function)
+        self.completions = Completions(signature, complete)
         self.uri = uri
         self.media_type = media_type
         self._variables = {variable: bool(path) for path, variable in _VARIABLE.findall(uri)}
@@ -67,5 +70,6 @@ class Resource:
         return arguments
 
     def read(self, uri: str, arguments: dict[str, str], ctx: CallContext) -> Json | None:
-        value = self._signature.call(self._signature.validate(arguments), ctx)
+        validated = self._signature.validate(self.completions.with_choices(arguments))
+        value = self._signature.call(validated, ctx)
         return None if value is None else resource_contents(uri, value, self.media_type)

@@ -44,6 +44,7 @@ class McpServer:
         limits: Each `Limit` that its calls count against.
         trusted: Believe the server's read-only and idempotent hints.
         stateless: It keeps nothing between calls, so the model is not told of a lost session.
+        deferred: The model gets its tools by searching for them, and not in each request.
     """
 
     def __init__(self, name: str, transport: Transport, **options: Unpack[ServerOptions]) -> None:
@@ -97,6 +98,7 @@ class HttpServer(McpServer):
         limits: Each `Limit` that its calls count against.
         trusted: Believe the server's read-only and idempotent hints.
         stateless: It keeps nothing between calls, so the model is not told of a lost session.
+        deferred: The model gets its tools by searching for them, and not in each request.
     """
 
     def __init__(
@@ -172,6 +174,7 @@ class StdioServer(McpServer):
         limits: Each `Limit` that its calls count against.
         trusted: Believe the server's read-only and idempotent hints.
         stateless: It keeps nothing between calls, so the model is not told of a lost session.
+        deferred: The model gets its tools by searching for them, and not in each request.
     """
 
     def __init__(

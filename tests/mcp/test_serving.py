@@ -39,7 +39,7 @@ def test_discovery_introduces_the_toolset(host, shop):
         "ttlMs": 0,
         "cacheScope": "private",
         "supportedVersions": ["2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26"],
-        "capabilities": {"tools": {}, "prompts": {}, "resources": {}},
+        "capabilities": {"tools": {}, "prompts": {}, "resources": {}, "completions": {}},
         "instructions": "Be careful.",
         "_meta": {protocol.SERVER_INFO_KEY: {"name": "shop", "version": "1.2.3"}},
     }

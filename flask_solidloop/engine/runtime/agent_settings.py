@@ -9,6 +9,7 @@ from uuid import UUID
 from pydantic import BaseModel
 
 from flask_solidloop.agent import AnyAgent
+from flask_solidloop.engine.runtime.tool_search import search_server
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.limits import Budget, Compaction, Limit, in_seconds
 from flask_solidloop.llm.provider import Provider
@@ -73,7 +74,10 @@ def checked(agent: type[AnyAgent], name: str, value: Any) -> Any:
 
 def servers_of(agent: AnyAgent) -> dict[str, ConfiguredServer]:
     servers: dict[str, ConfiguredServer] = {}
-    for server in map(as_server, setting(agent, "mcps")):
+    listed = list(map(as_server, setting(agent, "mcps")))
+    if deferred := tuple(server.name for server in listed if server.is_deferred):
+        listed.append(search_server(deferred))
+    for server in listed:
         if servers.setdefault(server.name, server) is not server:
             raise ConfigurationError(
                 f"{type(agent).__name__}.mcps has two entries named {server.name!r}. Rename one."

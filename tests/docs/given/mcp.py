@@ -1,6 +1,7 @@
 # ruff: noqa: F821
 
 from types import SimpleNamespace
+from typing import Literal  # noqa: F401
 
 from tests.mcp.host import Caller
 
@@ -30,6 +31,10 @@ def check():
     assert "Answer by this policy: Thirty days." in "".join(e.request for e in loop.events)
     for path, token in [("/mcp/orders", "a-secret"), ("/mcp/my-orders", customer.email)]:
         assert Caller(app.test_client(), path, token).call("find_order", number=1001)["content"]
+    ref, typed = {"type": "ref/prompt", "name": "complain"}, {"name": "number", "value": "10"}
+    caller = Caller(app.test_client(), "/mcp/my-orders", customer.email)
+    completed = caller.modern("completion/complete", ref=ref, argument=typed).json["result"]
+    assert completed["completion"]["values"] == ["1001"]
 
     Support.mcps = [warehouse]
     script(Support, call("warehouse_find_order", number=1001), "Shipped.")

@@ -1,7 +1,6 @@
 # The scenarios that need a part of the protocol that Flask-SolidLoop leaves out.
 server:
-  # Logging, completion and subscriptions
-  - completion-complete
+  # Logging and subscriptions
   - logging-set-level
   - resources-subscribe
   - resources-unsubscribe

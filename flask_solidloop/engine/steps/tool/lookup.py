@@ -27,5 +27,5 @@ def find_tool(agent: AnyAgent, sessions: list[SessionRow], name: str) -> FoundTo
             if server and server.allows(tool):
                 if tool.name == name:
                     return FoundTool(session, server, tool)
-                names.append(tool.name)
+                names += [] if tool.is_deferred else [tool.name]
     raise ToolError(f"There is no tool {name!r:.100}. The tools are: {', '.join(names) or 'none'}.")

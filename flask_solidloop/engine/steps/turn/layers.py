@@ -10,6 +10,7 @@ from flask_solidloop.engine.steps.base import EndStep, Step
 from flask_solidloop.engine.steps.mcp_log import McpLog
 from flask_solidloop.engine.steps.turn import decide
 from flask_solidloop.engine.steps.turn.admission import Admission
+from flask_solidloop.engine.steps.turn.deferred_calls import unwrap_calls
 from flask_solidloop.engine.steps.turn.draft import Draft
 from flask_solidloop.engine.steps.turn.initialize import initialize
 from flask_solidloop.engine.steps.turn.outcome import Retry
@@ -76,6 +77,7 @@ class TurnLayers:
                 "The turn has no reply. A middleware calls call_next(turn), or sets turn.reply to "
                 "a Reply."
             )
+        unwrap_calls(reply, self.history.sessions)  # Those that a layer has made.
         if not {"response_parsing", "network_calling"} <= set(self.stack):
             self.attempt.model_text = reply.content  # The host's own client is in their place.
         if self.attempt.model_text not in (None, reply.content):
@@ -149,6 +151,7 @@ class TurnLayers:
         try:
             with self.step.publisher.publishing(*draft.texts.values()):
                 turn.reply = reply = self.exchange.read(None if turn.is_compaction else draft.write)
+            unwrap_calls(reply, self.history.sessions)
             self.attempt.model_text, usage = reply.content, reply.usage
             if usage:
                 draft.charge(turn.provider, usage, reply.model)

@@ -8,6 +8,7 @@ from pydantic_core import to_json
 
 from flask_solidloop.content import Document, Image, attachments_of, inlined, text_of
 from flask_solidloop.engine.runtime.history_cache import LoopHistory
+from flask_solidloop.engine.steps.turn.deferred_calls import with_calls_wrapped
 from flask_solidloop.llm.chat import ChatMessage, ToolSpec
 from flask_solidloop.store.queries.history import Entry
 
@@ -31,12 +32,14 @@ class PromptHistory:
             ToolSpec(tool.name, tool.description, tool.input_schema)
             for session in history.sessions
             for tool in session.tools
+            if not tool.is_deferred
         ]
+        self._sessions = history.sessions
         self.checkpoint = history.checkpoint
         self.entries = _with_results_cut(history.entries, window) if window else history.entries
 
     def messages(self) -> list[ChatMessage]:
-        messages = [entry.message for entry in self.entries]
+        messages = with_calls_wrapped([entry.message for entry in self.entries], self._sessions)
         if self.checkpoint:
             summary = f"{SUMMARY_FOLLOWS}\n\n{self.checkpoint.message.content}"
             messages.insert(0, ChatMessage("user", summary))
