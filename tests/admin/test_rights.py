@@ -60,6 +60,7 @@ ROUTES = {
     "get_prompt": ("debug", ROW, "POST /servers/{server}/prompts"),
     "read_resource": ("debug", ROW, "POST /servers/{server}/resources"),
     "offers": ("debug", ROW, "POST /servers/{server}/offers"),
+    "connections": ("debug", FLEET, "GET /connections"),
     "clients": ("debug", FLEET, "GET /clients"),
     "client": ("debug", FLEET, "GET /clients/1"),
 }

@@ -7,6 +7,7 @@ import httpx
 import pytest
 import sqlalchemy as sa
 from flask import redirect, request
+from markupsafe import Markup
 from mcp.shared.auth import OAuthClientInformationFull
 
 from flask_solidloop import ConfigurationError, HttpServer, Loop, McpError, OAuth
@@ -33,6 +34,7 @@ class Scene:
 
         blueprint = site.solidloop.oauth_blueprint(principal=signed_in)
         site.app.register_blueprint(blueprint, url_prefix="/connect")
+        site.solidloop.admin_auth(lambda request: "staff")
         self.agent = site.agent(mcps=[HttpServer("tracker", tracker.url, oauth=OAuth(**options))])
         self.one, self.two = (site.add(site.Customer()) for _ in range(2))
 
@@ -206,9 +208,33 @@ def test_no_secret_is_stored_logged_or_shown(scene, tracker, caplog):
         for each in scene.site.db.session.scalars(sa.select(Loop))
         for e in each.events
     ]
-    seen += [scene.get(f"/solidloop/events/{event.id}").text for event in loop.events]
+    for path in "connections", f"loops/{loop.id}", *(f"events/{e.id}" for e in loop.events):
+        page = scene.get(f"/solidloop/{path}")
+        assert page.status_code == 200
+        seen.append(page.text)
     assert len(tracker.secrets) > 8
     assert [secret for secret in tracker.secrets if secret in "".join(seen)] == []
+
+
+def test_the_admin_shows_who_is_connected(scene, tracker):
+    def rows(query=""):
+        page = scene.get(f"/solidloop/connections?{query}").text
+        return [Markup(row).striptags() for row in page.split("<tr>")[2:]]
+
+    assert rows() == []
+    scene.connect(scene.ask())
+    scene.agent.mcp_principal = "<i>visitor</i>"
+    scene.ask()
+    asked, connected = rows()
+    assert asked.startswith("<i>visitor</i> tracker waiting")
+    assert connected.startswith(
+        f"customer {scene.one.id} tracker connected {tracker.issuer} issues"
+    )
+    assert [len(rows(q)) for q in ("search=Customer:1+tracker", "search=%25", "skip=1")] == [
+        1,
+        0,
+        1,
+    ]
 
 
 def test_disconnect_revokes_and_erase_deletes(scene, tracker):

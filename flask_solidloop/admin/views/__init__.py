@@ -3,6 +3,7 @@
 from flask_solidloop.admin.views import (
     approvals,
     bulk,
+    connections,
     details,
     inspector,
     limits,
@@ -16,6 +17,7 @@ from flask_solidloop.admin.views import (
 __all__ = [
     "approvals",
     "bulk",
+    "connections",
     "details",
     "inspector",
     "limits",
