@@ -6,11 +6,15 @@ from flask_solidloop.content import Document, Image
 from flask_solidloop.engine.maintenance.retention import Pruned
 from flask_solidloop.errors import (
     ConfigurationError,
+    Hold,
     InvalidTransition,
     Pause,
     Postpone,
+    Refuse,
+    Revise,
     SolidLoopError,
     ToolError,
+    Unanswered,
 )
 from flask_solidloop.extension import SolidLoop
 from flask_solidloop.limits import Budget, Compaction, Limit
@@ -34,6 +38,7 @@ from flask_solidloop.llm.provider_errors import Fault, ProviderError
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.oauth.options import OAuth
 from flask_solidloop.mcp.prompt import Prompt
+from flask_solidloop.mcp.questions import Question
 from flask_solidloop.mcp.server_errors import McpError, McpInterrupted, McpTimeout, McpUnavailable
 from flask_solidloop.mcp.servers import HttpServer, McpServer, StdioServer
 from flask_solidloop.mcp.tool import Tool
@@ -83,6 +88,7 @@ __all__ = [
     "EventKind",
     "Fault",
     "Finish",
+    "Hold",
     "HttpServer",
     "Image",
     "InvalidTransition",
@@ -110,8 +116,11 @@ __all__ = [
     "ProviderCall",
     "ProviderError",
     "Pruned",
+    "Question",
     "Reason",
+    "Refuse",
     "Reply",
+    "Revise",
     "Role",
     "SolidLoop",
     "SolidLoopError",
@@ -126,6 +135,7 @@ __all__ = [
     "Toolset",
     "Transport",
     "Turn",
+    "Unanswered",
     "Update",
     "Usage",
     "UsageRow",

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from functools import cached_property
-from itertools import islice
-from typing import Any, ClassVar, Generic, NoReturn, cast
+from typing import Any, ClassVar, Generic, cast
 from uuid import UUID
 
-from pydantic import BaseModel, ValidationError, create_model
-from pydantic_core import to_json
+from pydantic import BaseModel
 from typing_extensions import TypeVar
 
 from flask_solidloop.content import Content
-from flask_solidloop.errors import ConfigurationError, ToolError
+from flask_solidloop.delegation import Delegate, toolset_for
+from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.limits import Budget, Compaction, Limit
 from flask_solidloop.llm.provider import Provider
 from flask_solidloop.mcp.base_toolset import BaseToolset
@@ -24,6 +24,7 @@ from flask_solidloop.middleware.stack import Stack
 from flask_solidloop.middleware.tool_run import ToolRun
 from flask_solidloop.middleware.turn import Turn
 from flask_solidloop.overridable import overridable
+from flask_solidloop.schedule import Schedule
 from flask_solidloop.store import subjects
 from flask_solidloop.store.models import Loop, McpSession, Message, ToolCall
 from flask_solidloop.store.queries.rows import LoopRow
@@ -44,6 +45,8 @@ class Agent(Generic[Subject, Output]):
 
     name: ClassVar[str]
     """What loops store to find the agent again. Set it before you rename the class."""
+
+    _schedules: ClassVar[dict[str, Schedule]] = {}
 
     mcp_principal: Any = property(lambda self: self._inherited_principal())
     """What tools see as `ctx.principal`: by default the subject, or in a child its parent's."""
@@ -128,8 +131,14 @@ class Agent(Generic[Subject, Output]):
         """Seconds that a turn waits for a provider that is down, then the loop fails."""
         return 3600
 
+    @overridable
+    def approval_timeout(self) -> float | timedelta | None:
+        """Seconds after which an approval that nobody has decided is rejected."""
+        return None
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        cls._schedules = {}
         if "name" not in vars(cls):
             cls.name = cls.__name__
 
@@ -167,6 +176,8 @@ class Agent(Generic[Subject, Output]):
         *,
         name: str | None = None,
         input_type: type[BaseModel] | None = None,
+        attachments: bool = False,
+        hand_over: bool = False,
     ) -> BaseToolset:
         """Make a toolset whose one tool runs this agent as a child loop and returns its output.
 
@@ -174,33 +185,30 @@ class Agent(Generic[Subject, Output]):
             description: Tells the calling model what this agent is for.
             name: The tool's name. By default the agent's, in snake case.
             input_type: A Pydantic model of the arguments. By default they are one `task` text.
+            attachments: Give the child the conversation's images and documents with its task.
+            hand_over: Start no child, and give this agent the calling loop with its history.
         """
         name = name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.name).lower()
-        toolset = BaseToolset(name)
-        model = input_type or create_model("Task", task=(str, ...))
+        return toolset_for(Delegate(cls, hand_over, attachments), name, description, input_type)
 
-        def delegate(**arguments: Any) -> NoReturn:
-            try:
-                given: Any = model.model_validate_json(to_json(arguments))
-            except ValidationError as error:
-                raise ToolError(
-                    f"The arguments do not fit:\n{describe_validation_error(error)}"
-                ) from None
-            task = given.model_dump_json(by_alias=True) if input_type else given.task
-            if not task.strip():
-                raise ToolError("The task is empty. Say what is to be done.")
-            raise Delegation(cls, task)
+    @classmethod
+    def schedule(
+        cls, cron: str, content: Content, *, tz: str = "UTC", name: str | None = None
+    ) -> None:
+        """Have the workers start a loop of this agent at each tick. Call it as the app loads.
 
-        schema = model.model_json_schema()
-        toolset.tool(
-            delegate,
-            name=name,
-            description=description,
-            input_schema=schema,
-            needs_loop=True,
-            if_interrupted="retry",  # Its only effect is the child, which starts in its commit.
-        )
-        return toolset
+        Args:
+            cron: The minute, hour, day, month and weekday, as in "0 3 * * *".
+            content: The first message of each loop.
+            tz: The time zone of the expression, such as "Europe/Oslo".
+            name: Its name in the admin, and the title of its loops. By default the expression.
+        """
+        cron = " ".join(str(cron).split())
+        new = Schedule(name or cron, cron, tz, content)
+        if cls._schedules.setdefault(new.name, new) != new:
+            raise ConfigurationError(
+                f"{cls.name} has a schedule named {new.name!r} already. Give this one a name=."
+            )
 
     @cached_property
     def loop(self) -> Loop[Output]:
@@ -218,6 +226,19 @@ class Agent(Generic[Subject, Output]):
             return cast(Subject, None)
         return cast(Subject, subjects.load(extension_state().db.session, table, key))
 
+    def context(self) -> AbstractContextManager[object]:
+        """Entered around the prompt, each tool, each check and `on_output`, as for a locale."""
+        return nullcontext()
+
+    def check_input(self, message: Message) -> None:
+        """Called with each user `message` before the model reads it. It may raise `Refuse`."""
+
+    def check_output(self, output: Output) -> None:
+        """Called with each answer's `output`. It may raise `Revise`, `Refuse` or `Hold`."""
+
+    def on_output(self, output: Output) -> None:
+        """Called with each answer's `output`, in the transaction that makes it final, so once."""
+
     def on_message(self, message: Message) -> None:
         """Called when `message` enters the history, in the same transaction, so once."""
 
@@ -226,6 +247,9 @@ class Agent(Generic[Subject, Output]):
 
     def on_approval_needed(self, tool_call: ToolCall) -> None:
         """Called when `tool_call` needs a person. It runs after the commit, at least once."""
+
+    def on_question(self, tool_call: ToolCall) -> None:
+        """Called when `tool_call` has asked the user. It runs after the commit, at least once."""
 
     def on_finished(self) -> None:
         """Called after the loop has completed, failed or stopped, at least once."""
@@ -271,23 +295,13 @@ def overrides(agent_class: type[AnyAgent], name: str) -> bool:
     return getattr(agent_class, name) is not getattr(Agent, name)
 
 
+def schedules_of(agent_class: type[AnyAgent]) -> list[Schedule]:
+    return list(agent_class._schedules.values())
+
+
 def subject_is_deleted(agent: AnyAgent) -> bool:
     return agent._row.subject_id is not None and agent.subject is None
 
 
 class NoLoop(ConfigurationError):
     """An agent that was made outside a step was asked for its `loop` or its `subject`."""
-
-
-class Delegation(BaseException):
-    """Raised by an agent's tool. The call's commit starts a child loop, and the call waits."""
-
-    def __init__(self, agent: type[Agent[Any, Any]], task: str) -> None:
-        self.agent = agent
-        self.task = task
-
-
-def describe_validation_error(error: ValidationError) -> str:
-    """A line for each place where what a model wrote does not fit its type."""
-    lines = (f"- {'.'.join(map(str, e['loc'])) or 'all of it'}: {e['msg']}" for e in error.errors())
-    return "\n".join(islice(lines, 20))

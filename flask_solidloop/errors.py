@@ -21,6 +21,36 @@ class ToolError(SolidLoopError):
     """Raise it in a tool to answer the caller with this text, as an error."""
 
 
+class Unanswered(ToolError):
+    """`ctx.ask` got no answer: the user declined, wrote a message instead, or took too long."""
+
+
+class Refuse(SolidLoopError):
+    """Raise it in `check_input` or `check_output` to answer the user with `text` instead."""
+
+    def __init__(self, text: str) -> None:
+        if not isinstance(text, str) or not text.strip():
+            raise ConfigurationError('Refuse takes the answer, as in Refuse("I cannot help.").')
+        super().__init__(text)
+        self.text = text
+
+
+class Revise(SolidLoopError):
+    """Raise it in `check_output` to tell the model `why` it has to answer again."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(why)
+        self.why = why
+
+
+class Hold(SolidLoopError):
+    """Raise it in `check_output` to have a person approve the answer. They are shown `why`."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(why)
+        self.why = why
+
+
 class Postpone(SolidLoopError):
     """Raise it in a middleware to run the step again in `seconds`. That counts as no retry."""
 

@@ -112,7 +112,8 @@ class SolidLoop:
 
         Args:
             loop: The loop to follow. Check first that the visitor may see it.
-            include: Any of "text", "answers", "reasoning", "user", "tools" and "status".
+            include: Any of "text", "answers", "reasoning", "user", "tools", "questions",
+                "progress" and "status".
         """
         return sse.respond(current_runtime(), id_of(loop), topics(include))
 

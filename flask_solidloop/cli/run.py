@@ -1,7 +1,5 @@
 """`flask solidloop run`."""
 
-import getpass
-import json
 import sys
 from contextlib import suppress
 
@@ -10,6 +8,7 @@ import sqlalchemy as sa
 from flask.cli import with_appcontext
 
 from flask_solidloop.cli.agent_name import find_agent
+from flask_solidloop.cli.prompts import prompt_for
 from flask_solidloop.cli.terminal import Terminal
 from flask_solidloop.engine.runtime import Runtime, current_runtime
 from flask_solidloop.engine.streaming.follow import follow
@@ -38,13 +37,13 @@ def run(agent: str, prompt: str, subject: str | None, reasoning: bool) -> None:
     """
     runtime, terminal = current_runtime(), Terminal()
     loop = _start(runtime, agent, _read_stdin() if prompt == "-" else prompt, subject)
-    include = frozenset(["text", "status", "tools"] + ["reasoning"] * reasoning)
+    include = frozenset(["text", "status", "tools", "progress"] + ["reasoning"] * reasoning)
     viewer, solo = Viewer(id_of(loop), include), LoopWorker(runtime, id_of(loop))
     terminal.note(f"Loop {id_of(loop)}")
     solo.start()
     try:
         _watch(runtime, viewer, terminal)
-        while sys.stdin.isatty() and _ask_for_approval(runtime, id_of(loop), terminal):
+        while _is_interactive() and _prompt(runtime, id_of(loop), terminal):
             _watch(runtime, viewer, terminal)
         solo.finish()
         status = _report(runtime, id_of(loop), terminal)
@@ -56,6 +55,10 @@ def run(agent: str, prompt: str, subject: str | None, reasoning: bool) -> None:
     finally:
         solo.stop()
     sys.exit(status)
+
+
+def _is_interactive() -> bool:
+    return sys.stdin.isatty()
 
 
 def _read_stdin() -> str:
@@ -84,27 +87,9 @@ def _watch(runtime: Runtime, viewer: Viewer, terminal: Terminal) -> None:
     terminal.end_line()
 
 
-def _ask_for_approval(runtime: Runtime, loop_id: int, terminal: Terminal) -> bool:
-    """Returns whether a call was waiting."""
-    session, loop = runtime.db.session, _read(runtime, loop_id)
-    if not loop or not loop.status.is_live or not (waiting := loop.pending_approvals):
-        return False
-    call, by = waiting[0], f"{getpass.getuser()} (terminal)"
-    arguments = json.dumps(call.arguments, indent=2, ensure_ascii=False)
-    terminal.note(f"{call.name} needs approval: {arguments}", "yellow")
-    unread = call.messages_since
-    for message in unread:
-        terminal.note(f"The user has written since: {message.text}", "yellow")
-    session.rollback()  # A person may take long.
-    is_approved = click.confirm("Approve it?", default=None, err=True)
-    if is_approved and call.messages_since != unread:
-        return True  # It is asked again, with what the user wrote meanwhile.
-    try:
-        call.approve(by=by) if is_approved else call.reject("", by=by)
-        session.commit()
-    except InvalidTransition as error:
-        terminal.note(str(error), "yellow")
-    return True
+def _prompt(runtime: Runtime, loop_id: int, terminal: Terminal) -> bool:
+    loop = _read(runtime, loop_id)
+    return loop is not None and prompt_for(runtime.db.session(), loop, terminal)
 
 
 def _pause(runtime: Runtime, loop: Loop, terminal: Terminal) -> None:

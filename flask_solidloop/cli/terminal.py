@@ -42,6 +42,9 @@ class Terminal:
                 self.note("(That text was withdrawn.)", "yellow")
             case "tool":
                 self._call(data)
+            case "progress":
+                amounts = (f"{data[key]:g}" for key in ("done", "total") if data[key] is not None)
+                self.note(_brief(f"… {data['message']} {'/'.join(amounts)}"))
             case "status" if data["waiting_for"] in ("retry", "result", "limit", "provider"):
                 self.note(f"Waiting for a {data['waiting_for']}.", "yellow")
 

@@ -26,7 +26,7 @@ class LoopWorker:
         self._stuck: set[Thread] = set()
         heartbeat = Heartbeat(self._executor, THREADS, self._stuck.add, serves_queues=False)
         # It reaps too: a worker that took one of these jobs may die, with no other left to notice.
-        self._side_threads = SideThreads(self._executor, heartbeat, prunes=False)
+        self._side_threads = SideThreads(self._executor, heartbeat, serves_all=False)
         self._finishing = Event()
         self._dispatcher = Thread(target=self._dispatch, daemon=True)
 

@@ -8,6 +8,7 @@ from flask_solidloop.engine.api.bulk_actions import keep_applying
 from flask_solidloop.engine.maintenance.heartbeat import Heartbeat
 from flask_solidloop.engine.maintenance.reaper import keep_reaping
 from flask_solidloop.engine.maintenance.retention import keep_pruning
+from flask_solidloop.engine.maintenance.scheduler import all_schedules, keep_scheduling
 from flask_solidloop.engine.maintenance.waker import keep_waking
 from flask_solidloop.engine.runtime.logs import logger
 from flask_solidloop.engine.steps.executor import Executor
@@ -18,7 +19,7 @@ RESTART_SECONDS = 1.0
 class SideThreads:
     """Each is started again if it raises, since without a heartbeat all leases would run out."""
 
-    def __init__(self, executor: Executor, heartbeat: Heartbeat, *, prunes: bool) -> None:
+    def __init__(self, executor: Executor, heartbeat: Heartbeat, *, serves_all: bool) -> None:
         self._executor, self._heartbeat, self._stopped = executor, heartbeat, Event()
         bodies: dict[str, Callable[[Event], None]] = {
             "heartbeat": heartbeat.run,
@@ -27,9 +28,11 @@ class SideThreads:
             "reaper": partial(keep_reaping, executor.runtime, heartbeat),
             "waker": partial(keep_waking, executor.runtime),
         }
-        if prunes:
+        if serves_all:
             bodies["pruner"] = partial(keep_pruning, executor.runtime)
             bodies["bulk"] = partial(keep_applying, executor.runtime)
+        if serves_all and all_schedules(executor.runtime):
+            bodies["scheduler"] = partial(keep_scheduling, executor.runtime)
         self.threads = [
             Thread(target=self._run, args=[name, body], name=f"solidloop-{name}", daemon=True)
             for name, body in bodies.items()

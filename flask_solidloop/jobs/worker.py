@@ -29,7 +29,7 @@ class Worker:
         self._executor = Executor(runtime, queues)
         heartbeat = Heartbeat(self._executor, threads, self._replace_thread)
         self._stuck: list[Thread] = []
-        self._side_threads = SideThreads(self._executor, heartbeat, prunes=True)
+        self._side_threads = SideThreads(self._executor, heartbeat, serves_all=True)
         self._resources = ExitStack()
         runtime.history_cache.max_loops = max(runtime.history_cache.max_loops, 2 * threads)
 

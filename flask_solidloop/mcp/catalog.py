@@ -57,6 +57,10 @@ class Catalog:
             timeout: Seconds that a call in a loop may take; 600 by default.
             requires_approval: `True`, or a function of `(arguments, ctx)`, to have a person approve
                 a call first.
+            preview: A function of `(arguments, ctx)` that returns what the approver reads. If that
+                has changed when the call is to run, it needs approval again.
+            key: A function of `(arguments, ctx)` that names the business act, such as "invoice:7".
+                Among all loops of a tenant, only one call with a key succeeds.
             if_interrupted: "retry", "report" or "ask": what follows a call whose outcome is
                 unknown.
             limits: Each `Limit` that its calls in loops count against.

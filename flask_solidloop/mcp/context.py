@@ -4,14 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
 from uuid import uuid4
 
 from flask_solidloop.errors import ToolError
+from flask_solidloop.limits import check_amount, in_seconds
+from flask_solidloop.mcp.questions import answer_to
 
 if TYPE_CHECKING:
     from flask_solidloop.agent import Agent
     from flask_solidloop.store.models import Loop, ToolCall
+
+T = TypeVar("T")
+NO_RESULT: Any = ...
+"""The default of `otherwise`, since `None` is a result too."""
 
 
 class CallContext:
@@ -61,11 +68,52 @@ class CallContext:
         """Whether nobody waits for the result any more. A long tool should check it."""
         return False
 
-    def defer(self, timeout: float | None = None) -> NoReturn:
+    @overload
+    def ask(self, message: str, *, timeout: float | timedelta | None = None) -> str: ...
+    @overload
+    def ask(
+        self, message: str, type: type[T], *, timeout: float | timedelta | None = None
+    ) -> T: ...
+    @overload
+    def ask(self, message: str, type: Any, *, timeout: float | timedelta | None = None) -> Any: ...
+    def ask(
+        self, message: str, type: Any = str, *, timeout: float | timedelta | None = None
+    ) -> Any:
+        """Ask the user, and return the answer. Raises `Unanswered` if none comes.
+
+        The call waits with its writes rolled back and no thread held. Then the tool runs again
+        from the top, so ask before you do anything that must not happen twice.
+
+        Args:
+            message: The question. If it differs on the next run, it is asked anew.
+            type: What the answer must be: `str`, `bool`, a `Literal` or a Pydantic model.
+            timeout: Seconds to wait for it.
+        """
+        state, seconds = self._dispatch, in_seconds(timeout)
+        check_amount("The timeout of ask()", seconds, optional=True)
+        if state.answers is None:
+            raise ToolError("This tool has to ask the user, and this caller cannot be asked.")
+        state.questions_asked += 1
+        return answer_to(message, type, seconds, state.answers, state.questions_asked - 1)
+
+    def progress(
+        self, message: str, *, done: float | None = None, total: float | None = None
+    ) -> None:
+        """Tell whoever is watching how far the call has come. It is best effort.
+
+        Args:
+            message: What the tool is doing, for the user to read.
+            done: How much of the work is done.
+            total: How much there is in all.
+        """
+
+    def defer(
+        self, timeout: float | timedelta | None = None, *, otherwise: Any = NO_RESULT
+    ) -> NoReturn:
         """Leave the tool, and have the call wait for `tool_call.complete()` or `.fail()`.
 
-        The tool's writes commit, and no thread is held. After `timeout` seconds the call's outcome
-        counts as unknown.
+        The tool's writes commit, and no thread is held. After `timeout` seconds the call's result
+        is `otherwise`. Without that, its outcome counts as unknown.
         """
         raise ToolError(
             "This tool answers later, and the call of an outside caller cannot be deferred. "
@@ -85,6 +133,9 @@ class DispatchState:
     """What the tool raised. Whoever holds the transaction reads it, and rolls back."""
     tokens_for: Callable[[Any], Any] | None = None
     """Gives the `TokenSource` of the caller's principal for a `ProtectedServer`."""
+    answers: list[dict[str, Any]] | None = None
+    """To the tool's questions so far: see `questions.py`. `None` if the caller cannot be asked."""
+    questions_asked: int = 0
 
 
 def dispatch_state(ctx: CallContext) -> DispatchState:

@@ -18,7 +18,7 @@ from flask_solidloop.mcp.protocol import Code, Json
 from flask_solidloop.mcp.results import as_text, error_result
 from flask_solidloop.mcp.serialization import UnsendableResult
 from flask_solidloop.mcp.server_errors import McpError
-from flask_solidloop.mcp.tool import Tool, listing_of, run_tool
+from flask_solidloop.mcp.tool import Tool, listing_of, needs_own_loop, run_tool
 
 logger = logging.getLogger("flask_solidloop")
 
@@ -106,7 +106,7 @@ def visible_tool(toolset: Catalog, name: str, ctx: CallContext) -> Tool | None:
 def _is_open(tool: Tool, toolset: Catalog, ctx: CallContext) -> bool:
     """Whether this caller may use the tool. Only a loop can wait for an approval or a result."""
     state = dispatch_state(ctx)
-    if tool.requires_approval:
+    if needs_own_loop(tool):
         return state.in_loop and state.addressee is toolset
     return state.in_loop or not tool.needs_loop
 

@@ -7,13 +7,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, get_args
+from uuid import UUID
 
 from pydantic import BaseModel
 
+from flask_solidloop.content import storable
 from flask_solidloop.errors import ConfigurationError, did_you_mean
 from flask_solidloop.limits import Limit, in_seconds
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.defaults import with_model_defaults
+from flask_solidloop.mcp.event_loop import awaited
 from flask_solidloop.mcp.protocol import Json
 from flask_solidloop.mcp.results import tool_result
 from flask_solidloop.mcp.schema_walk import decode_strings
@@ -23,6 +26,7 @@ from flask_solidloop.mcp.signature import Signature, accepts
 
 IfInterrupted: TypeAlias = Literal["retry", "report", "ask"]
 ApprovalRule: TypeAlias = bool | Callable[[dict[str, Any], CallContext], Any]
+TextRule: TypeAlias = Callable[[dict[str, Any], CallContext], Any]
 
 DEFAULT_TIMEOUT = 600.0
 
@@ -41,6 +45,8 @@ class ToolOptions(TypedDict, total=False):
     input_schema: dict[str, Any] | None
     timeout: float | timedelta
     requires_approval: ApprovalRule
+    preview: TextRule | None
+    key: TextRule | None
     if_interrupted: IfInterrupted | None
     limits: Sequence[Limit]
     atomic: bool
@@ -75,6 +81,10 @@ class Tool:
         timeout: Seconds that a call in a loop may take; 600 by default.
         requires_approval: `True`, or a function of `(arguments, ctx)`, to have a person approve a
             call first.
+        preview: A function of `(arguments, ctx)` that returns what the approver reads. If that
+            has changed when the call is to run, it needs approval again.
+        key: A function of `(arguments, ctx)` that names the business act, such as "invoice:7".
+            Among all loops of a tenant, only one call with a key succeeds.
         if_interrupted: "retry", "report" or "ask": what follows a call whose outcome is unknown.
         limits: Each `Limit` that its calls in loops count against.
         atomic: Turn the tool's own commits into savepoints, so that its writes commit with its
@@ -99,6 +109,12 @@ class Tool:
         self.description = options.get("description") or signature.description
         self.timeout = checked_timeout(options.get("timeout", DEFAULT_TIMEOUT), self.name)
         self.requires_approval = checked_rule(options.get("requires_approval", False), self.name)
+        self._preview, self._key = options.get("preview"), options.get("key")
+        for option, rule in ("preview", self._preview), ("key", self._key):
+            if rule is not None and not accepts(rule, "arguments", "ctx"):
+                raise ConfigurationError(
+                    f"{option} of {self.name} must be a function of (arguments, ctx)."
+                )
         self.if_interrupted = checked_if_interrupted(options.get("if_interrupted"), self.name)
         self._limits = checked_limits(options.get("limits", ()), self.name)
         self.atomic = options.get("atomic", False)
@@ -135,6 +151,33 @@ def listing_of(tool: Tool) -> Json:
 def policy_of(tool: Tool) -> Policy:
     repeats = tool.if_interrupted, tool._is_repeatable, tool._is_read_only
     return Policy(tool.timeout, tool.atomic, *repeats, tool._limits)
+
+
+def needs_own_loop(tool: Tool) -> bool:
+    """Whether it has rules that only a loop which sees the tool itself can apply."""
+    return bool(tool.requires_approval or tool._key)
+
+
+def preview_of(tool: Tool, arguments: Json, ctx: CallContext) -> str | None:
+    if tool._preview is None:
+        return None
+    text = awaited(tool._preview(validated_arguments(tool, arguments), ctx))
+    if not isinstance(text, str):
+        raise ConfigurationError(
+            f"preview of {tool.name} must return text, not {type(text).__name__}."
+        )
+    return storable(text)
+
+
+def business_key_of(tool: Tool, arguments: Json, ctx: CallContext) -> str | None:
+    if tool._key is None:
+        return None
+    key = awaited(tool._key(validated_arguments(tool, arguments), ctx))
+    if isinstance(key, bool) or not isinstance(key, str | int | UUID) or not str(key).strip():
+        raise ConfigurationError(
+            f"key of {tool.name} must return text that names the act, not {key!r:.80}."
+        )
+    return storable(str(key))
 
 
 def validated_arguments(tool: Tool, arguments: Any) -> Json:

@@ -31,10 +31,12 @@ class WaitingFor(StrEnum):
     APPROVAL = "approval"
     DECISION = "decision"
     """A person has to settle an interrupted call."""
+    ANSWER = "answer"
+    """A tool has asked the user a question."""
     AUTHORIZATION = "authorization"
     """Its principal has to connect an account: see `loop.authorization_url`."""
     RESULT = "result"
-    """A deferred call has to be settled."""
+    """A deferred call has to be settled, or another call with the same business key."""
     CHILDREN = "children"
     LIMIT = "limit"
     PROVIDER = "provider"
@@ -44,8 +46,8 @@ class WaitingFor(StrEnum):
 
     @property
     def needs_a_person(self) -> bool:
-        """Whether the loop goes on only once somebody decides a call or connects an account."""
-        return self in ("approval", "decision", "authorization")
+        """Whether the loop goes on only once somebody decides, answers or connects an account."""
+        return self in ("approval", "decision", "answer", "authorization")
 
 
 class Reason(StrEnum):
@@ -54,6 +56,7 @@ class Reason(StrEnum):
     REQUESTED = "requested"
     FROZEN = "frozen"
     FORKED = "forked"
+    REWOUND = "rewound"
     MAX_STEPS = "max_steps"
     BUDGET = "budget"
     MIDDLEWARE = "middleware"
@@ -99,6 +102,7 @@ class CallStatus(StrEnum):
     RUNNING = "running"
 
     AWAITING_APPROVAL = "awaiting_approval"
+    AWAITING_ANSWER = "awaiting_answer"
     INTERRUPTED = "interrupted"
     DEFERRED = "deferred"
     DELEGATED = "delegated"

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from flask_solidloop.engine.maintenance import scheduler
 from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.engine.steps.executor import Executor
 from flask_solidloop.errors import InvalidTransition
@@ -14,10 +15,12 @@ from flask_solidloop.testing.script import Script, raise_own_failure
 def run_jobs() -> int:
     """Runs what is due in the current app until nothing is, and returns the number of jobs.
 
-    Timeouts do not apply here. A retry or a scheduled message needs `skip_time` first.
+    Timeouts do not apply here. A retry, a scheduled message or a tick needs `skip_time` first.
     """
     runtime = current_runtime()
     _end_transaction("run_jobs")
+    for agent, schedule in scheduler.all_schedules(runtime):
+        scheduler.start_if_due(runtime, agent, schedule)
     done = run_due(Executor(runtime))
     for transport in runtime.transports.values():
         if isinstance(transport, Script):

@@ -22,10 +22,24 @@ _COLUMNS = {
         "outside_result json",
         "lost_writes boolean NOT NULL DEFAULT false",
         "asks_person boolean",
+        "read_only boolean NOT NULL DEFAULT false",
+        "has_key boolean NOT NULL DEFAULT false",
+        "is_answer boolean NOT NULL DEFAULT false",
+        "preview text",
+        "earlier_preview text",
+        "question json",
+        "answers json",
+        "answered_by text",
+        "otherwise json",
         "waits_on text",
     ],
     "loops": [
         "tenant text",
+        "first_agent text",
+        "next_agent text",
+        "owes_output boolean NOT NULL DEFAULT false",
+        "stopped_position bigint NOT NULL DEFAULT '0'",
+        "hid_in_revision bigint NOT NULL DEFAULT '0'",
         "waits_on text",
         "outage_since timestamptz",
         "priority bigint NOT NULL DEFAULT '0'",
@@ -34,6 +48,8 @@ _COLUMNS = {
     ],
     "messages": [
         "output json",
+        "passed_check boolean",
+        "hidden_in_revision bigint",
         "citations json",
         "provider_calls json",
         "is_estimate boolean NOT NULL DEFAULT false",
@@ -48,12 +64,20 @@ _WAITLIST = f"""key text PRIMARY KEY, cursors jsonb NOT NULL DEFAULT '{{}}', che
 _LIMIT_KEY = "key text NOT NULL REFERENCES solid_loop.limits ON DELETE CASCADE"
 _ENCRYPTED = f"key text PRIMARY KEY, secrets text NOT NULL, created_at {_NOW}"
 _OF_PRINCIPAL = "principal text, server text NOT NULL, subject_type text, subject_id text"
+_FLAG = "boolean NOT NULL DEFAULT false"
+_LIVE_PROGRESS = """CREATE UNLOGGED TABLE IF NOT EXISTS solid_loop.live_progress (
+    call_id bigint PRIMARY KEY, claim uuid NOT NULL, lineage bigint[] NOT NULL,
+    message text NOT NULL, done double precision, total double precision)"""
 _TABLES = {
     "oauth_grants": f"""{_ENCRYPTED}, {_OF_PRINCIPAL}, issuer text NOT NULL,
         scopes text[] NOT NULL, refresh_at timestamptz, refreshed_at timestamptz""",
     "oauth_consents": f"""{_ENCRYPTED}, {_OF_PRINCIPAL}, grant_key text NOT NULL,
         given_at timestamptz, check_at timestamptz""",
     "oauth_registrations": f"{_ENCRYPTED}, issuer text NOT NULL",
+    "business_keys": f"""key uuid PRIMARY KEY, call_id bigint, has_succeeded {_FLAG},
+        has_waiters {_FLAG}""",
+    "schedules": """agent text, name text, timing text NOT NULL, next_at timestamptz NOT NULL,
+        last_at timestamptz, last_loop_id bigint, PRIMARY KEY (agent, name)""",
     "limits": f"""{_WAITLIST}, rules jsonb NOT NULL DEFAULT '[]', asked_at {_NOW},
         asked_tokens {_COUNT}, asked_cost numeric NOT NULL DEFAULT '0', typical_reply bigint,
         woken {_COUNT}, woken_at {_NOW}""",
@@ -74,11 +98,20 @@ _TABLES = {
         refusals jsonb NOT NULL DEFAULT '{{}}', created_at {_NOW}, due_at timestamptz,
         finished_at timestamptz""",
 }
-# Added as NOT VALID, and validated afterwards under a lock that lets writes through.
-_WIDER_CHECK = """ALTER TABLE solid_loop.loops DROP CONSTRAINT loops_known_waiting_for,
-    ADD CONSTRAINT loops_known_waiting_for CHECK (waiting_for = ANY (
-        '{approval, decision, authorization, result, children, limit, provider, retry, schedule}'
-    )) NOT VALID"""
+_WIDER_CHECKS = {
+    ("loops", "waiting_for"): "approval, decision, answer, authorization, result, children, "
+    "limit, provider, retry, schedule",
+    ("loops", "reason"): "requested, frozen, forked, rewound, max_steps, budget, middleware, "
+    "provider_error, retries_exhausted, context_overflow, max_duration, refused, truncated, "
+    "invalid_output, mcp_error, configuration, unknown_agent, subject_deleted, hook_error, "
+    "exception, crashed",
+    ("tool_calls", "status"): "pending, running, awaiting_approval, awaiting_answer, interrupted, "
+    "deferred, delegated, completed, failed, rejected, cancelled",
+}
+# It equals `loops_key` but for loops that were handed over, so the first release can use it too.
+_LOOPS_BY_KEY = """CREATE UNIQUE INDEX CONCURRENTLY IF NOT EXISTS loops_by_key ON solid_loop.loops
+    (key, coalesce(first_agent, agent), subject_type, subject_id) NULLS NOT DISTINCT
+    WHERE key IS NOT NULL"""
 _INDEXES = [
     "oauth_grants_by_principal ON solid_loop.oauth_grants (principal)",
     "oauth_consents_by_principal ON solid_loop.oauth_consents (principal)",
@@ -86,6 +119,9 @@ _INDEXES = [
     "oauth_consents_by_check_at ON solid_loop.oauth_consents (check_at) WHERE check_at IS NOT NULL",
     "actions_by_loop ON solid_loop.actions (loop_id, id)",
     "actions_by_operator ON solid_loop.actions (by)",
+    "tool_calls_by_answerer ON solid_loop.tool_calls (answered_by) WHERE answered_by IS NOT NULL",
+    "business_keys_by_call ON solid_loop.business_keys (call_id) WHERE call_id IS NOT NULL",
+    "business_keys_awaited ON solid_loop.business_keys (key) WHERE has_waiters",
     "limits_by_check_at ON solid_loop.limits (check_at)",
     "limit_buckets_by_key ON solid_loop.limit_buckets (key)",
     "tool_calls_in_doubt ON solid_loop.tool_calls (loop_id) WHERE in_doubt",
@@ -100,11 +136,22 @@ def upgrade(op: Operations) -> None:
         _alter(connection, f"ALTER TABLE solid_loop.{table} {additions}")
     for table, definition in _TABLES.items():
         _alter(connection, f"CREATE TABLE IF NOT EXISTS solid_loop.{table} ({definition})")
-    _alter(connection, _WIDER_CHECK)
-    _alter(connection, "ALTER TABLE solid_loop.loops VALIDATE CONSTRAINT loops_known_waiting_for")
+    connection.exec_driver_sql(_LIVE_PROGRESS)
+    for (table, column), values in _WIDER_CHECKS.items():
+        _widen_check(connection, table, column, values)
     for index in _INDEXES:
         connection.exec_driver_sql(f"CREATE INDEX CONCURRENTLY IF NOT EXISTS {index}")
+    connection.exec_driver_sql(_LOOPS_BY_KEY)
+    connection.exec_driver_sql("DROP INDEX CONCURRENTLY IF EXISTS solid_loop.loops_key")
     _add_ledger(connection)
+
+
+def _widen_check(connection: sa.Connection, table: str, column: str, values: str) -> None:
+    """It is added as NOT VALID, and validated afterwards under a lock that lets writes through."""
+    alter, name = f"ALTER TABLE solid_loop.{table}", f"{table}_known_{column}"
+    added = f"ADD CONSTRAINT {name} CHECK ({column} = ANY ('{{{values}}}')) NOT VALID"
+    _alter(connection, f"{alter} DROP CONSTRAINT {name}, {added}")
+    _alter(connection, f"{alter} VALIDATE CONSTRAINT {name}")
 
 
 def _add_ledger(connection: sa.Connection) -> None:

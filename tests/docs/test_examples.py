@@ -20,8 +20,8 @@ from tests.docs.pages import PAGES, ROOT, blocks
 
 GIVEN = ROOT / "tests/docs/given"
 
-# These pages are whole projects. Tests in tests/install follow them, outside the checkout.
-FOLLOWED = ("README", "tutorial", "testing")
+# These pages are whole projects. Other tests follow them, outside the checkout.
+FOLLOWED = ("README", "tutorial", "testing", "payables")
 SNIPPETS = [page for page in PAGES if page.stem not in FOLLOWED and blocks(page, "python")]
 
 

@@ -5,21 +5,22 @@ import sqlalchemy as sa
 VIOLATIONS = {
     "a closed call has one result, and an open one none": """
         SELECT c.id FROM tool_calls c LEFT JOIN messages m USING (loop_id, position)
-        WHERE (c.finished_at IS NOT NULL) <> coalesce(m.role = 'tool' AND NOT m.hidden, false)""",
+        WHERE (c.finished_at IS NOT NULL AND NOT c.is_answer) <> coalesce(m.role = 'tool', false)
+           OR m.hidden <> (SELECT hidden FROM messages WHERE id = c.message_id)""",
     "a result has a call": """
         SELECT m.id FROM messages m LEFT JOIN tool_calls c USING (loop_id, position)
         WHERE m.role = 'tool' AND c.id IS NULL""",
     "results follow their calls directly": """
         SELECT c.id FROM tool_calls c JOIN messages a ON a.id = c.message_id
-        WHERE a.hidden OR EXISTS (
+        WHERE NOT c.is_answer AND a.hidden_in_revision IS NULL AND (a.hidden OR EXISTS (
             SELECT FROM messages m WHERE m.loop_id = c.loop_id AND NOT m.hidden
             AND m.role <> 'tool' AND m.position > a.position
-            AND (m.position < c.position OR c.finished_at IS NULL))""",
+            AND (m.position < c.position OR c.finished_at IS NULL)))""",
     "the model never answers itself": """
         SELECT id FROM (
             SELECT id, role, lag(CASE WHEN native->>'paused' IS NULL THEN role ELSE 'paused' END)
                 OVER (PARTITION BY loop_id ORDER BY position) AS before
-            FROM messages WHERE NOT hidden) AS history
+            FROM messages WHERE NOT hidden AND NOT meta ? 'refuses_input') AS history
         WHERE role = 'assistant' AND coalesce(before, 'assistant') = 'assistant'""",
     "a loop knows its open calls": """
         SELECT id FROM loops l WHERE open_calls <>
@@ -29,7 +30,8 @@ VIOLATIONS = {
             SELECT coalesce(sum(tokens_prompt), 0) AS prompt, sum(cost) AS cost,
                    coalesce(sum(tokens_completion), 0) AS completion,
                    coalesce(sum(tokens_cached), 0) AS cached,
-                   count(*) FILTER (WHERE role = 'assistant' AND NOT hidden) AS steps
+                   count(*) FILTER (WHERE role = 'assistant' AND status = 'completed'
+                       AND NOT is_checkpoint AND NOT meta ? 'refuses_input') AS steps
             FROM messages WHERE loop_id = l.id) m
         WHERE (l.tokens_prompt, l.tokens_completion, l.tokens_cached)
               <> (m.prompt, m.completion, m.cached)

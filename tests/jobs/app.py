@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -65,10 +66,32 @@ def refund() -> str:
     return "Refunded."
 
 
+@tools.tool(key=lambda arguments, ctx: f"invoice:{arguments['invoice']}")
+def pay(invoice: int, bank: str) -> str:
+    """Waits until the file `bank`.open exists."""
+    with open(bank, "a") as payments:
+        payments.write(f"{os.getpid()}\n")
+    while not Path(f"{bank}.open").exists():
+        time.sleep(0.02)
+    return f"Paid {invoice}."
+
+
 @solidloop.agent
 class Support(Agent):
     provider = Provider("test", base_url=app.config["MODEL_URL"], **app.config.get("PROVIDER", {}))
     mcps = [tools]
+
+
+if app.config.get("CRON"):
+    Support.schedule(app.config["CRON"], "Tick.")
+
+if app.config.get("CHECKS"):
+
+    def check_output(self, output):
+        if "SECRET" in output:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    Support.check_output = check_output
 
 
 if app.config.get("OWN_BROKER"):

@@ -1,13 +1,17 @@
+import json
 import os
 import pty
 import signal
 import subprocess
 import sys
+from typing import Literal
 
 import pytest
 import sqlalchemy as sa
+from pydantic import BaseModel
 
-from flask_solidloop import Loop, ToolError
+from flask_solidloop import CallContext, Hold, Loop, ToolError
+from flask_solidloop.cli.terminal import Terminal
 from flask_solidloop.jobs import loop_worker
 from flask_solidloop.testing import call, script
 from tests.harness.model import Gate
@@ -147,3 +151,37 @@ def test_in_a_terminal_it_is_live_harmless_asks_and_pauses(site, model, tmp_path
     loop = newest(site)
     assert (loop.status, loop.tool_calls[0].status) == ("paused", "completed")
     assert loop.tool_calls[0].decided_by.endswith("(terminal)")
+
+
+def test_a_terminal_shows_progress_and_asks_questions_previews_and_held_answers(site, monkeypatch):
+    class Slot(BaseModel):
+        place: Literal["home", "work"]
+        floor: int = 0
+
+    accounts = ["DE02", "DE02", "DE02", "DE01"]
+
+    @site.tools.tool(
+        requires_approval=True, preview=lambda *_: accounts.pop() if accounts else "DE02"
+    )
+    def move(ctx: CallContext):
+        ctx.progress("Booking", done=1, total=2)
+        until(lambda: any("Booking" in line for line in shown))
+        return ctx.ask("Where?", Slot)
+
+    def check_output(self, answer):
+        raise Hold("Read it first.")
+
+    shown, note = [], Terminal.note
+    monkeypatch.setattr(Terminal, "note", lambda *args: (shown.append(args[1]), note(*args)))
+    monkeypatch.setattr(sys.modules["flask_solidloop.cli.run"], "_is_interactive", lambda: True)
+    script(site.agent(check_output=check_output), call("move"), "Moved.")
+    result = run(site, "Support", "Hi", input="y\ny\nattic\n\n Work \n3\ny\n")
+    assert (result.exit_code, result.stdout.split()[-1]) == (0, "Moved.")
+    for text in (
+        "approved as: DE01\nNow it is: DE02",
+        "… Booking 1/2",
+        "'attic' is not",
+        "Read it first",
+    ):
+        assert text in result.stderr
+    assert json.loads(newest(site).tool_calls[0].result) == {"place": "work", "floor": 3}

@@ -59,6 +59,7 @@ def test_it_leaves_nothing_of_one_subject_and_all_of_another(site, ada, bob):
     busy_life(bob)
     before = stored(site)
     assert {table.name for table in metadata.tables.values()} - set(before) == {
+        *("business_keys", "schedules", "live_progress"),
         *("workers", "last_reap", "live_text", "charges"),
         *("limits", "limit_slots", "limit_buckets", "outages"),
         *("actions", "bulk_actions"),  # See tests/admin/test_record.py.

@@ -64,6 +64,7 @@ def test_the_first_has_loops_in_every_state():
     loops = json.loads(FIRST.with_suffix(".json").read_text())["reading"]["loops"]
     assert {loop["status"] for loop in loops} == set(LoopStatus)
     assert {loop["waiting_for"] for loop in loops} == {None, *WaitingFor} - {
+        "answer",
         "authorization",
         "limit",
         "provider",

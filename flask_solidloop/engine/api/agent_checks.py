@@ -8,7 +8,7 @@ from flask_solidloop.engine.runtime.agent_settings import SETTINGS, checked
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.mcp.signature import accepts
 
-_HOOKS = [name for name in vars(Agent) if name.startswith(("on_", "configure_"))]
+_HOOKS = [name for name in vars(Agent) if name.startswith(("on_", "check_", "configure_"))]
 _NAMES_IN_OTHER_LIBRARIES = {
     "instructions": "system_prompt",
     "model": "provider",
@@ -26,6 +26,12 @@ def check_class(agent: type[AnyAgent]) -> None:
             checked(agent, name, value)
     for name in (name for name in _HOOKS if overrides(agent, name)):
         _check_hook(agent, name)
+    context = inspect.getattr_static(agent, "context")
+    if inspect.isgeneratorfunction(context) or not callable(context):
+        raise ConfigurationError(
+            f"{agent.__name__}.context must return a context manager. Write it as a method under "
+            "@contextmanager, or if it is for your own use, give it another name."
+        )
     for name in sorted(set(vars(agent)) - set(dir(Agent))):
         _check_spelling(agent, name)
 

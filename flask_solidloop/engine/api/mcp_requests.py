@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
-from flask_solidloop.agent import Delegation, subject_is_deleted
+from flask_solidloop.agent import subject_is_deleted
+from flask_solidloop.delegation import Delegation
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.runtime.agent_settings import servers_of
 from flask_solidloop.engine.runtime.failures import SUBJECT_DELETED

@@ -1,6 +1,7 @@
 """Implements `Verbs`: the methods of agents and models, in the transaction of `db.session`."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from functools import partial
 from typing import Any, cast
 from uuid import uuid4
@@ -15,7 +16,7 @@ from flask_solidloop.engine.api import inputs, waiting
 from flask_solidloop.engine.api.mcp_requests import McpRequests
 from flask_solidloop.engine.runtime import Runtime, tracing
 from flask_solidloop.engine.runtime.agent_settings import setting
-from flask_solidloop.engine.state import controls, decisions, starts, transitions
+from flask_solidloop.engine.state import controls, decisions, rewind, starts, transitions
 from flask_solidloop.engine.state.change import Change
 from flask_solidloop.engine.state.commit import change_in_host_transaction
 from flask_solidloop.engine.state.held_controls import SentMessage, held_controls_for
@@ -24,6 +25,7 @@ from flask_solidloop.engine.steps.tool.lookup import find_tool
 from flask_solidloop.engine.steps.turn import output
 from flask_solidloop.errors import InvalidTransition, ToolError
 from flask_solidloop.limits import Budget
+from flask_solidloop.mcp.questions import check_answer
 from flask_solidloop.mcp.results import error_result, tool_result
 from flask_solidloop.store import subjects
 from flask_solidloop.store.models import Loop, McpSession, Message, ToolCall
@@ -102,6 +104,10 @@ class EngineVerbs:
             fork_id = starts.fork(change, _locked(change, id_of(loop)), message)
         return change.session.get_one(Loop, fork_id)
 
+    def rewind(self, loop: Loop, message: Message, force: bool) -> None:
+        rewind.require_start_of_turn(id_of(loop), message)
+        self._control(loop, partial(rewind.rewind, message_id=id_of(message), force=force))
+
     def update_state(self, loop: Loop, values: Json) -> None:
         values = inputs.json_object(values, "update_state()")
         if held_controls_for(loop) is not None:  # It is written later, but must be refused now.
@@ -114,7 +120,26 @@ class EngineVerbs:
         edit = filled = None if arguments is None else inputs.arguments(arguments)
         if edit not in (None, call.arguments) and call.status is CallStatus.AWAITING_APPROVAL:
             filled = self._checked_edit(call, edit or {})
-        decision = partial(decisions.approve, by=inputs.person(by), edit=edit, filled=filled)
+        seen, person = call.preview, inputs.person(by)
+
+        def approve(change: Change, row: CallRow) -> None:
+            decisions.require_as_seen(row, seen)
+            decisions.approve(change, row, person, edit, filled)
+
+        self._decide(call, approve)
+
+    def answer(self, call: ToolCall, value: object, by: object) -> None:
+        given = inputs.json_object({"value": value}, "An answer")
+        if call.question:
+            check_answer(call.question.schema, given["value"])
+        self._end_question(call, by, given)
+
+    def decline(self, call: ToolCall, by: object) -> None:
+        self._end_question(call, by, {"unanswered": "The user declined to answer the question."})
+
+    def _end_question(self, call: ToolCall, by: object, given: Json) -> None:
+        seen = asdict(call.question) if call.question else None
+        decision = partial(decisions.answer, by=inputs.person(by), question=seen, given=given)
         self._decide(call, decision)
 
     def reject(self, call: ToolCall, reason: str, by: object) -> None:
@@ -171,6 +196,8 @@ class EngineVerbs:
 
     def _checked_edit(self, call: ToolCall, arguments: Json) -> Json:
         """The edit with the tool's defaults. Raises `ValueError` if the tool would refuse it."""
+        if call.is_answer:
+            raise ValueError("A held answer cannot be edited. Reject it, and say what to change.")
         agent = self._runtime.agent_of(_loop_of(call))
         known = sessions.read(self._db.session.connection(), call.loop_id)
         try:

@@ -1,4 +1,4 @@
-"""Wakes the steps that wait for a limit, a provider or a consent, so that none has to poll."""
+"""Wakes the steps that wait for a limit, a provider, a consent or a key, so that none polls."""
 
 from threading import Event
 
@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 from flask_solidloop.engine.oauth import waiters
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.runtime.logs import logger
+from flask_solidloop.engine.state import business_keys
 from flask_solidloop.engine.throttling import limit_waiters, outages
 from flask_solidloop.store.models import Outage, SharedLimit
 from flask_solidloop.store.queries import limit_usage, loops, waitlists
@@ -19,6 +20,8 @@ def wake_waiters(runtime: Runtime) -> float:
     """Make one pass. Returns the seconds until the next is due."""
     engine = runtime.engine.execution_options(isolation_level="READ COMMITTED")
     with Session(engine) as session:
+        business_keys.wake_waiters(session)
+        session.commit()
         if waitlists.seconds_to_next_check(session) is None:
             runtime.throttling.troubled_providers = frozenset()
             return LONGEST_PAUSE

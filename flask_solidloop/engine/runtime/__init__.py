@@ -12,7 +12,7 @@ from flask import Flask
 from flask_sqlalchemy import SQLAlchemy
 from sqlalchemy.orm import Session
 
-from flask_solidloop.agent import AnyAgent, agent_for
+from flask_solidloop.agent import AnyAgent, agent_for, overrides
 from flask_solidloop.config import Settings
 from flask_solidloop.engine.runtime.history_cache import HistoryCache
 from flask_solidloop.engine.runtime.throttling_state import ThrottlingState
@@ -73,6 +73,24 @@ class Runtime:
                 f"This app has no agent {loop.agent!r}. Register it with @solidloop.agent."
             )
         return agent_for(self.agents[loop.agent], loop)
+
+    @contextmanager
+    def context_of(self, agent: AnyAgent) -> Iterator[None]:
+        """Enter `agent.context()`. What is written inside is flushed inside, under any role."""
+        if not overrides(type(agent), "context"):
+            yield
+            return
+        session = self.db.session()
+        with agent.context():
+            try:
+                yield
+            except BaseException as error:
+                if not isinstance(error, Exception):  # As from `defer`, which keeps the writes.
+                    session.flush()
+                raise
+            session.flush()
+        if host_session.connections_of(session):
+            self.restore_role(session.connection())
 
     def transport_of(self, agent: str) -> httpx.BaseTransport | None:
         if agent not in self.transports and self.default_transport:

@@ -49,6 +49,7 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
     "tenant": (lambda v: isinstance(v, str | int | UUID | None), "text, a number, a UUID or None"),
     "limits": (_is_list_of(Limit), "a list of Limits"),
     "max_outage": (_is_number, "a number of seconds"),
+    "approval_timeout": (lambda v: v is None or (_is_number(v) and v), "seconds above 0, or None"),
     "priority": (lambda v: isinstance(v, int), "a whole number"),
 }
 SETTINGS = tuple(_RULES)
@@ -62,7 +63,7 @@ def setting(agent: AnyAgent, name: str) -> Any:
 def checked(agent: type[AnyAgent], name: str, value: Any) -> Any:
     if name in _LISTS and isinstance(value, list | tuple):
         value = list(value)
-    elif name in ("max_duration", "max_outage"):
+    elif name in ("max_duration", "max_outage", "approval_timeout"):
         value = in_seconds(value)
     fits, wanted = _RULES[name]
     if not fits(value):

@@ -29,6 +29,8 @@ class LoopHistory:
     system_prompt: str | None = None
     sessions: list[SessionRow] = field(default_factory=list)
 
+    hid_in_revision: int = 0
+    was_handed_over: bool = False
     checkpoint_id: int | None = None
     checkpoint: Entry | None = None
     entries: list[Entry] = field(default_factory=list)
@@ -59,6 +61,10 @@ class LoopHistory:
 
     def refresh_messages(self, connection: sa.Connection, loop: LoopRow) -> None:
         """Read what has been added to the history, and drop what a new checkpoint replaces."""
+        self.was_handed_over = loop.first_agent is not None
+        if loop.hid_in_revision != self.hid_in_revision:
+            self.hid_in_revision, self.entries, self._entry_bytes = loop.hid_in_revision, [], 0
+            self.checkpoint = self.checkpoint_id = None
         if loop.checkpoint_id is not None and loop.checkpoint_id != self.checkpoint_id:
             self.checkpoint = history.read_checkpoint(connection, loop.checkpoint_id)
             self.checkpoint_id = loop.checkpoint_id

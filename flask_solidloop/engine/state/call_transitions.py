@@ -10,7 +10,7 @@ from typing import Any
 from flask_solidloop.agent import overrides
 from flask_solidloop.content import Content, parts_of
 from flask_solidloop.engine.runtime import Runtime
-from flask_solidloop.engine.state import hooks, idempotency
+from flask_solidloop.engine.state import answers, business_keys, hooks, idempotency
 from flask_solidloop.engine.state.change import Change
 from flask_solidloop.engine.state.transitions import mark_sessions_changed, take_position
 from flask_solidloop.llm.arguments import as_text
@@ -37,6 +37,7 @@ def add_calls(
     tools = {tool.name: tool for server in servers for tool in server.tools}
     local = [tool for each in servers if each.transport == "in_process" for tool in each.tools]
     writers = {tool.name for tool in local if not tool.is_read_only}
+    readers = {tool.name for tool in local} - writers
     new = [
         calls.new(
             call,
@@ -45,6 +46,7 @@ def add_calls(
             position=take_position(loop),
             sequential=bool(sequential),
             exclusive=sequential is None and call.name in writers,
+            read_only=call.name in readers,
         )
         for call in calls_made
     ]
@@ -52,6 +54,19 @@ def add_calls(
     for row in new:
         change.add(row)
     loop.open_calls += len(new)
+
+
+def hold_answer(
+    change: Change, loop: LoopRow, message_id: int, preview: str, timeout: float | None
+) -> None:
+    """Add the call by which a person approves this hidden message."""
+    made, position = Call("", "answer", "{}"), take_position(loop)
+    call = calls.new(made, loop_id=loop.id, message_id=message_id, position=position)
+    call.is_answer, call.preview = True, preview
+    change.add(call)
+    loop.open_calls += 1
+    change.save()  # The hook's row needs the call's id.
+    park(change, call, CallStatus.AWAITING_APPROVAL, timeout)
 
 
 def has_middleware(runtime: Runtime, agent_name: str) -> bool:
@@ -63,7 +78,7 @@ def has_middleware(runtime: Runtime, agent_name: str) -> bool:
 
 def settle(change: Change, call: CallRow, result: dict[str, Any], *, after: float = 0) -> None:
     """Closes the call with this MCP result, but first has any tool middleware see it."""
-    if has_middleware(change.runtime, change.loops[call.loop_id].agent):
+    if has_middleware(change.runtime, change.loops[call.loop_id].agent) and not call.is_answer:
         make_pending(change, call, after=after)
         call.settlement = result
     else:
@@ -87,19 +102,35 @@ def close(change: Change, call: CallRow, status: CallStatus, content: Content) -
     if call.edited_arguments is not None and (call.attempts or status is CallStatus.COMPLETED):
         edit = f"[A person changed the arguments to {as_text(call.arguments)}]\n"
         content = edit + content if isinstance(content, str) else [edit, *parts_of(content)]
-    message_id = messages.append(change.writes, loop.id, call.position, Role.TOOL, content)
-    change.new_messages.append((loop, message_id))
     loop.open_calls -= 1
     _set_status(change, call, status)
     call.finished_at, call.settlement = change.now, None
-    idempotency.note_outcome(change, call)
+    if call.is_answer:
+        return answers.end_hold(change, call, content)
+    message_id = messages.append(change.writes, loop.id, call.position, Role.TOOL, content)
+    change.new_messages.append((loop, message_id))
+    (business_keys if call.has_key else idempotency).note_outcome(change, call)
+    if loop.next_agent and not loop.open_calls:
+        loop.first_agent = loop.first_agent or loop.agent
+        loop.agent, loop.next_agent, loop.initialized_at = loop.next_agent, None, None
+    return None
 
 
-def park(change: Change, call: CallRow, status: CallStatus) -> None:
+def park(change: Change, call: CallRow, status: CallStatus, timeout: float | None = None) -> None:
     """Let the call wait, with no job, for a person, a result from outside or a child loop."""
     _set_status(change, call, status)
+    call.expires_at = None if timeout is None else change.after(timeout)
     if status in (CallStatus.AWAITING_APPROVAL, CallStatus.INTERRUPTED):
-        hooks.schedule_approval_needed(change, call)
+        hooks.schedule_for_call(change, call, "on_approval_needed")
+    elif status is CallStatus.AWAITING_ANSWER:
+        hooks.schedule_for_call(change, call, "on_question")
+
+
+def end_question(change: Change, call: CallRow, **answer: Any) -> None:
+    """Let the call run again, with a `value` for its question or with why it is `unanswered`."""
+    assert call.question
+    call.answers = [*(call.answers or ()), {"message": call.question["message"], **answer}]
+    make_pending(change, call)
 
 
 def make_pending(change: Change, call: CallRow, *, after: float = 0) -> None:
@@ -116,7 +147,8 @@ def note_interruption(change: Change, call: CallRow) -> None:
 
 
 def _set_status(change: Change, call: CallRow, status: CallStatus) -> None:
-    call.status, call.expires_at = status, None
+    call.status = status
+    call.expires_at = call.question = None
     call.unclaim()
     change.schedule(call, None)
     change.to_advance.add(call.loop_id)

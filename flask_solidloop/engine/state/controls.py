@@ -62,7 +62,7 @@ def cancel_calls(change: Change, loop: LoopRow) -> None:
         for call in change.open_calls(member):
             what = f"The call was cancelled. {call_transitions.OUTCOME_UNKNOWN}"
             told = what if call.attempts else "The call was cancelled, and did not run."
-            call.in_doubt = call.attempts > 0
+            call.in_doubt |= call.attempts > 0
             call.outside_result = call.outside_result or call.settlement
             call_transitions.close(change, call, CallStatus.CANCELLED, told)
         if member is not loop and not member.status.has_ended:
@@ -75,6 +75,7 @@ def _stop_alone(change: Change, loop: LoopRow) -> None:
     if loop.status is not LoopStatus.STOPPED:
         loop.error = None
     loop.needs_turn, loop.message_due_at, loop.not_before = False, None, None
+    loop.stopped_position = loop.next_position
     transitions.set_status(change, loop, LoopStatus.STOPPED)
     change.to_advance.add(loop.id)
 

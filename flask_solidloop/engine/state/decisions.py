@@ -39,8 +39,28 @@ def reject(change: Change, call: CallRow, by: str | None, reason: str) -> None:
     if call.status is not CallStatus.AWAITING_APPROVAL:
         raise _too_late(call, "does not wait for approval")
     _record_decider(change, call, by)
-    told = f"A person rejected the call. {reason}".strip()
+    told = f"A person rejected the {'answer' if call.is_answer else 'call'}. {reason}".strip()
     call_transitions.close(change, call, CallStatus.REJECTED, told)
+
+
+def answer(
+    change: Change, call: CallRow, by: str | None, question: Json | None, given: Json
+) -> None:
+    """`question` is the one that the person has seen, and `given` what `end_question` takes."""
+    if call.status is not CallStatus.AWAITING_ANSWER or call.question != question:
+        last = call.answers[-1] if call.answers else {}
+        is_repeat = given.items() <= last.items() and call.status is not CallStatus.CANCELLED
+        if is_repeat and (not question or question["message"] == last["message"]):
+            return
+        raise _too_late(call, "does not wait for this answer")
+    call_transitions.end_question(change, call, **given)
+    call.answered_by = by
+
+
+def require_as_seen(call: CallRow, preview: str | None) -> None:
+    """Refuse an approval that was given to another preview than the call has now."""
+    if call.status is CallStatus.AWAITING_APPROVAL and call.preview != preview:
+        raise _too_late(call, "has a new preview, which has to be read first")
 
 
 def settle(change: Change, call: CallRow, by: str | None, result: Json) -> None:
@@ -49,7 +69,7 @@ def settle(change: Change, call: CallRow, by: str | None, result: Json) -> None:
     A result that cannot close the call is kept as its `outside_result`.
     """
     cannot_have_run = call.status in (CallStatus.AWAITING_APPROVAL, CallStatus.REJECTED)
-    if cannot_have_run or call.child_id or not call.attempts:
+    if cannot_have_run or call.question or call.is_answer or call.child_id or not call.attempts:
         raise _too_late(call, "does not wait for a result")
 
     if call.settlement or not call.status.is_open:
@@ -60,7 +80,7 @@ def settle(change: Change, call: CallRow, by: str | None, result: Json) -> None:
         call.outside_result = call.outside_result or result  # The tool may be about to defer.
     elif by or result["isError"] or not call.lost_writes:
         _record_decider(change, call, by)
-        call.in_doubt = False
+        call.in_doubt, call.otherwise = False, None
         call_transitions.settle(change, call, result)
     else:
         call.outside_result = call.outside_result or result
@@ -68,7 +88,7 @@ def settle(change: Change, call: CallRow, by: str | None, result: Json) -> None:
 
 def _settle_late(change: Change, call: CallRow, by: str | None, result: Json) -> None:
     had_failed = call.settlement["isError"] if call.settlement else call.status != "completed"
-    if not call.in_doubt:
+    if not call.in_doubt and not call.otherwise:
         if had_failed == result["isError"]:
             return
         if by:

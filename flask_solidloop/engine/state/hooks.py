@@ -1,7 +1,9 @@
-"""Runs `on_message` and `on_status` inside a change, and schedules the hooks that follow it."""
+"""Runs the hooks that belong inside a change, and schedules those that follow its commit."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
+from typing import Any
 
 from flask_solidloop.agent import overrides
 from flask_solidloop.engine.runtime.logs import about_loop, logger
@@ -22,7 +24,7 @@ MAX_ATTEMPTS = 12
 
 
 def run_pending(change: Change) -> bool:
-    """Call the hooks for each new message and each changed status. Returns whether any ran."""
+    """Call the hooks for each new message, answer and status. Returns whether any ran."""
 
     def load(message_id: int) -> Message:
         return change.session.get_one(Message, resolved(message_id))
@@ -33,6 +35,8 @@ def run_pending(change: Change) -> bool:
         ran |= _run(change, loop, "on_message", partial(load, message_id))
 
     for loop in list(change.loops.values()):
+        if owes_output(change, loop) and loop.status.is_live:
+            ran |= _run_on_output(change, loop)
         previous, status = change.reported_status[loop.id], loop.status
         if status is not previous:
             change.reported_status[loop.id] = status
@@ -42,10 +46,23 @@ def run_pending(change: Change) -> bool:
     return ran
 
 
-def schedule_approval_needed(change: Change, call: CallRow) -> None:
-    """Schedule `on_approval_needed` of the call's agent, or of its nearest ancestor with one."""
+def owes_output(change: Change, loop: LoopRow) -> bool:
+    """Whether `on_output` has yet to run for the loop's answer, and can in this change."""
+    return loop.owes_output and loop.agent in change.runtime.agents and change.runs_hooks
+
+
+def _run_on_output(change: Change, loop: LoopRow) -> bool:
+    """If the hook raises, the loop fails, and the hook runs again when the loop goes on."""
+    verbs: Any = change.runtime.verbs  # It reads only the agent of the loop that it is given.
+    ran = _run(change, loop, "on_output", lambda: verbs.output(loop, loop.answer_id))
+    loop.owes_output = not loop.status.is_live
+    return ran
+
+
+def schedule_for_call(change: Change, call: CallRow, hook: str) -> None:
+    """Schedule that hook of the call's agent, or of its nearest ancestor with one."""
     for loop in reversed(change.lineage(change.loops[call.loop_id])):
-        if _schedule(change, loop, "on_approval_needed", call.id):
+        if _schedule(change, loop, hook, call.id):
             return
 
 
@@ -95,7 +112,9 @@ def _run(change: Change, loop: LoopRow, hook: str, argument: Callable[[], object
                 change.session.begin_nested(),
                 commits_refused(change.session, hook),
             ):
-                getattr(change.runtime.agent_of(loop), hook)(argument())
+                instance, given = change.runtime.agent_of(loop), argument()
+                with change.runtime.context_of(instance) if hook == "on_output" else nullcontext():
+                    getattr(instance, hook)(given)
         except FAILURES as error:
             if is_conflict(error) or change.connection.invalidated:
                 raise  # The whole transaction is tried again.

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from flask_solidloop.engine.state import call_transitions, controls
+from flask_solidloop.engine.state import call_transitions, controls, hooks
 from flask_solidloop.engine.state.change import Change
 from flask_solidloop.engine.state.transitions import (
     deliver_due,
@@ -15,7 +15,7 @@ from flask_solidloop.engine.state.transitions import (
 from flask_solidloop.mcp.results import error_result, tool_result
 from flask_solidloop.store.queries import messages
 from flask_solidloop.store.queries.rows import CallRow, LoopRow
-from flask_solidloop.store.states import CallStatus, LoopStatus, WaitingFor
+from flask_solidloop.store.states import CallStatus, LoopStatus, Reason, WaitingFor
 
 _WRITES_KEPT = "Its changes to the app's database were kept."
 
@@ -29,15 +29,15 @@ def advance(change: Change, loop: LoopRow) -> None:
     for call in calls:
         _end_wait(change, loop, call)
 
-    can_reopen = loop.status.has_ended and not loop.frozen
+    can_reopen = (loop.status.has_ended or loop.reason is Reason.REWOUND) and not loop.frozen
     if can_reopen and message_is_due(change, loop):
         reopen(change, loop)
         calls = change.calls_to_advance(loop)  # Now that it is live, more of them need a job.
         if not loop.open_calls:
             deliver_due(change, loop)
 
-    if change.new_messages and loop.status.is_live:
-        change.to_advance.add(loop.id)  # Come back after `on_message`, which may halt the loop.
+    if (change.new_messages or hooks.owes_output(change, loop)) and loop.status.is_live:
+        change.to_advance.add(loop.id)  # Come back after its hooks, which may halt the loop.
     elif not loop.status.is_live:
         if loop.waits_on:
             change.schedule(loop, None)
@@ -86,6 +86,7 @@ def _unblocked(change: Change, calls: list[CallRow]) -> list[CallRow]:
     if calls[0].sequential:
         return calls[:1]
     writers = [call for call in calls if call.exclusive and call.status in ("pending", "running")]
+    writers = [call for call in writers if call.waitlist_kind is not WaitingFor.RESULT]
     first = next((call for call in writers if call.claim), writers[0] if writers else None)
     blocked = {call for call in writers if call is not first}
     for call in blocked:
@@ -107,6 +108,8 @@ def _advance_call(change: Change, loop: LoopRow, call: CallRow) -> WaitingFor | 
             call.attempts += 1
         case CallStatus.AWAITING_APPROVAL:
             return WaitingFor.APPROVAL
+        case CallStatus.AWAITING_ANSWER:
+            return WaitingFor.ANSWER
         case CallStatus.INTERRUPTED:
             return WaitingFor.DECISION
         case CallStatus.DEFERRED:
@@ -120,10 +123,38 @@ def _advance_call(change: Change, loop: LoopRow, call: CallRow) -> WaitingFor | 
 
 
 def _end_wait(change: Change, loop: LoopRow, call: CallRow) -> None:
-    """Settles a call whose deferral has expired or whose child has ended, even in a paused loop."""
-    if call.expires_at and call.expires_at > change.now:
+    """Settles a call whose wait has timed out or whose child has ended, even in a paused loop."""
+    if call.question and _user_has_written(change, loop):
+        why = "The user wrote a message instead of answering the question."
+        call_transitions.end_question(change, call, unanswered=why)
+    elif call.expires_at and call.expires_at > change.now:
         change.schedule(call, call.expires_at)
     elif call.expires_at:
+        _time_out(change, call)
+    elif call.status is CallStatus.DELEGATED and call.child_id:
+        child = change.loops.get(call.child_id) or change.children(loop).get(call.child_id)
+        if child is None:
+            call_transitions.settle(change, call, error_result("The agent's loop was deleted."))
+        elif child.status.has_ended:
+            call_transitions.settle(change, call, _result_of_child(change, child))
+        elif child.waiting_for is WaitingFor.ANSWER and _user_has_written(change, loop):
+            change.to_advance.add(child.id)
+
+
+def _user_has_written(change: Change, loop: LoopRow) -> bool:
+    return any(message_is_due(change, each) for each in change.lineage(loop))
+
+
+def _time_out(change: Change, call: CallRow) -> None:
+    if call.status is CallStatus.AWAITING_ANSWER:
+        call_transitions.end_question(change, call, unanswered="The user did not answer in time.")
+    elif call.status is CallStatus.AWAITING_APPROVAL:
+        told = f"Nobody approved the {'answer' if call.is_answer else 'call'} in time."
+        call_transitions.close(change, call, CallStatus.REJECTED, told)
+    elif call.otherwise:
+        call.in_doubt = False
+        call_transitions.settle(change, call, call.otherwise)
+    else:
         call.in_doubt, call.error = True, "No result came in time."
         asks_person = call.approved if call.asks_person is None else call.asks_person
         if asks_person:
@@ -131,12 +162,6 @@ def _end_wait(change: Change, loop: LoopRow, call: CallRow) -> None:
         else:
             told = f"{call.error} {call_transitions.OUTCOME_UNKNOWN} {_WRITES_KEPT}"
             call_transitions.settle(change, call, error_result(told))
-    elif call.status is CallStatus.DELEGATED and call.child_id:
-        child = change.loops.get(call.child_id) or change.children(loop).get(call.child_id)
-        if child is None:
-            call_transitions.settle(change, call, error_result("The agent's loop was deleted."))
-        elif child.status.has_ended:
-            call_transitions.settle(change, call, _result_of_child(change, child))
 
 
 def _result_of_child(change: Change, child: LoopRow) -> dict[str, Any]:

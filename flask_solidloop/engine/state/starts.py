@@ -11,7 +11,7 @@ from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.store.models import Loop, Message
 from flask_solidloop.store.queries import forks, loops, messages
 from flask_solidloop.store.queries.rows import LoopRow
-from flask_solidloop.store.states import LoopStatus, Reason, Role
+from flask_solidloop.store.states import LoopStatus, Reason
 from flask_solidloop.store.verb_protocol import When
 
 
@@ -46,7 +46,7 @@ def _earlier_loop(change: Change, columns: dict[str, Any]) -> int:
     return loop_id
 
 
-def start_child(change: Change, parent: LoopRow, agent: type[AnyAgent], task: str) -> LoopRow:
+def start_child(change: Change, parent: LoopRow, agent: type[AnyAgent], task: Content) -> LoopRow:
     child = change.loops[
         start(
             change,
@@ -83,6 +83,7 @@ def fork(change: Change, source: LoopRow, last: Message) -> int:
         subject_gone=source.subject_gone,
         next_position=source.next_position,
         quirks=source.quirks,
+        first_agent=source.first_agent,
         **{name: getattr(original, name) for name in kept},
     )
     assert loop
@@ -93,10 +94,9 @@ def fork(change: Change, source: LoopRow, last: Message) -> int:
     copies = forks.copy_history(change.connection, source.id, loop.id, end, checkpoint_id)
     if checkpoint_id:
         loop.checkpoint_id, loop.history_from = copies[checkpoint_id], source.history_from
-    if last.role is Role.ASSISTANT and end == last.position:
-        loop.answer_id = copies[last.id]
-    else:
-        loop.needs_turn = True
+    if (ending := messages.last_in_prompt(change.connection, loop.id)) and ending.is_answer:
+        loop.answer_id = ending.id
+    loop.needs_turn = bool(ending and not ending.is_answer)
     return loop.id
 
 

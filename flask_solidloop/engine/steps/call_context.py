@@ -1,5 +1,6 @@
 """The `CallContext` that a loop gives to its servers."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -7,22 +8,28 @@ from functools import partial
 from typing import Any, NoReturn
 
 from flask_solidloop.agent import AnyAgent
+from flask_solidloop.content import storable
 from flask_solidloop.engine import oauth
 from flask_solidloop.engine.runtime.agent_settings import setting
 from flask_solidloop.engine.steps.base import Step
 from flask_solidloop.limits import check_amount, in_seconds
-from flask_solidloop.mcp.context import CallContext, dispatch_state
+from flask_solidloop.mcp.context import NO_RESULT, CallContext, dispatch_state
+from flask_solidloop.mcp.protocol import Json
+from flask_solidloop.mcp.results import tool_result
 from flask_solidloop.mcp.server_errors import McpFault
 from flask_solidloop.store.models import Loop, ToolCall
+from flask_solidloop.store.queries.live import Report
 from flask_solidloop.store.queries.rows import CallRow
 from flask_solidloop.store.transactions import is_transient
+
+LONGEST_PROGRESS = 500
 
 
 class Deferral(BaseException):
     """Raised by `ctx.defer()`. It is no `Exception`, so a tool's own `except` lets it through."""
 
-    def __init__(self, timeout: float | None) -> None:
-        self.timeout = timeout
+    def __init__(self, timeout: float | None, otherwise: Json | None) -> None:
+        self.timeout, self.otherwise = timeout, otherwise
 
 
 class LoopContext(CallContext):
@@ -73,7 +80,17 @@ class ToolContext(LoopContext):
     def cancelled(self) -> bool:
         return self._step.cancelled
 
-    def defer(self, timeout: float | timedelta | None = None) -> NoReturn:
+    def progress(
+        self, message: str, *, done: float | None = None, total: float | None = None
+    ) -> None:
+        step, text = self._step, storable(str(message)[:LONGEST_PROGRESS])
+        lineage = [loop.id for loop in step.claim.lineage]
+        amounts = (float(n) if n is not None and math.isfinite(n) else None for n in (done, total))
+        step.publisher.report(Report(step.row.id, step.claim.token, lineage, text, *amounts))
+
+    def defer(
+        self, timeout: float | timedelta | None = None, *, otherwise: Any = NO_RESULT
+    ) -> NoReturn:
         seconds = in_seconds(timeout)
-        check_amount("The timeout of defer()", seconds, optional=True)
-        raise Deferral(seconds)
+        check_amount("The timeout of defer()", seconds, optional=otherwise is NO_RESULT)
+        raise Deferral(seconds, None if otherwise is NO_RESULT else tool_result(otherwise))

@@ -1,4 +1,4 @@
-"""One run of `on_finished` or `on_approval_needed`, after the commit that scheduled it."""
+"""One run of `on_finished`, `on_approval_needed` or `on_question`, after its commit."""
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -29,7 +29,10 @@ class HookStep(Step[CallbackRow, HookOutcome]):
         if self.row.tool_call_id is None:
             self.agent.on_finished()
         elif call := self.session.get(ToolCall, self.row.tool_call_id):
-            self.agent.on_approval_needed(call)
+            if self.row.hook != "on_question":
+                self.agent.on_approval_needed(call)
+            elif call.question:  # Or it has been answered meanwhile.
+                self.agent.on_question(call)
         self._has_written = has_written(self.session)
         if self._has_written:
             self.runtime.restore_role(connection := self.session.connection())

@@ -37,6 +37,7 @@ class Publisher:
         self._runtime = runtime
         self._texts: set[LiveText] = set()
         self._changed_loop_ids: set[int] = set()
+        self._reports: dict[int, live.Report] = {}
         self._lock = Lock()
         self._has_work = Event()
 
@@ -56,6 +57,12 @@ class Publisher:
             self._changed_loop_ids.update(loop_ids)
         self._has_work.set()
 
+    def report(self, report: live.Report) -> None:
+        """Show a call's progress, in place of any of its reports that has not gone out yet."""
+        with self._lock:
+            self._reports[report.call_id] = report
+        self.announce(report.lineage)
+
     def run(self, stopped: Event) -> None:
         with self._runtime.side_engine() as engine:
             while not stopped.is_set():
@@ -70,10 +77,11 @@ class Publisher:
     def _flush(self, engine: sa.Engine) -> None:
         with self._lock:
             changed, self._changed_loop_ids = self._changed_loop_ids, set()
+            reports, self._reports = self._reports, {}
         unsent = {
             text: new for text in list(self._texts) if (new := text.pieces[text.sent_pieces :])
         }
-        if not unsent and not changed:
+        if not (unsent or changed or reports):
             return
         joined = {text: "".join(new) for text, new in unsent.items()}
         chunks = [
@@ -84,6 +92,8 @@ class Publisher:
             for at in range(0, len(new), LONGEST_CHUNK)
         ]
         with engine.connect() as connection:
+            if reports:
+                live.store_reports(connection, reports.values())
             if chunks:
                 live.append(connection, chunks)
             for text, new in unsent.items():

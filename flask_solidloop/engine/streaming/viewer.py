@@ -1,6 +1,6 @@
 """Turns a loop's progress into the updates that one viewer has not had yet."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter
@@ -13,7 +13,7 @@ from flask_solidloop.store.queries.progress import Cursor, Progress, Shown
 from flask_solidloop.store.states import CallStatus, Role
 from flask_solidloop.update import Update
 
-TOPICS = ("text", "status", "reasoning", "tools", "user", "answers")
+TOPICS = ("text", "status", "reasoning", "tools", "user", "answers", "questions", "progress")
 
 _EVENTS = {"reasoning": "reasoning", "content": "text"}
 
@@ -36,6 +36,7 @@ class Viewer:
         """Its last read was of a page that could not hold all that is new."""
         self._status: dict[str, Any] = {}
         self._calls: dict[int, CallStatus] = {}
+        self._reports: Sequence[Any] = ()
 
     def catch_up(self, progress: Progress | None) -> Iterator[Update]:
         """Yield what is new in `progress`, which is `None` for a loop that has been deleted."""
@@ -43,6 +44,8 @@ class Viewer:
             self.is_at_rest, self.cursor = True, replace(self.cursor, revision=-1)
             yield from self._reset()
             return
+        for message_id in progress.newly_hidden if self.include != {"status"} else ():
+            yield Update("reset", {"message": message_id})
         surviving = (progress.draft_id, *(message.id for message in progress.messages))
         is_unread = progress.has_more_history and not progress.messages
         if self.cursor.message_id not in surviving and not is_unread:
@@ -54,7 +57,10 @@ class Viewer:
         before = self.cursor
         yield from self._draft(progress)
         self.is_behind = progress.has_more_text and self.cursor != before  # Or a chunk is lost.
+        yield from self._new_reports(progress.reports)
         if progress.revision != self.cursor.revision:
+            for call in progress.questions:
+                yield Update("question", {"call": call.id, **call.question})
             yield from self._status_updates(progress)
             self.cursor = replace(self.cursor, revision=progress.revision)
         self.is_at_rest = progress.is_at_rest
@@ -126,6 +132,12 @@ class Viewer:
             which = {"call": call.id, "message": call.message_id, "name": call.name}
             state = {"status": call.status.value, "arguments": arguments, "result": call.result}
             yield Update("tool", which | state)
+
+    def _new_reports(self, reports: Sequence[Any]) -> Iterator[Update]:
+        earlier, self._reports = self._reports, reports
+        for call_id, message, done, total in (each for each in reports if each not in earlier):
+            report = {"call": call_id, "message": message, "done": done, "total": total}
+            yield Update("progress", report)
 
     def _status_updates(self, progress: Progress) -> Iterator[Update]:
         waiting_for = progress.waiting_for and progress.waiting_for.value

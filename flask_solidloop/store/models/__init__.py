@@ -5,7 +5,15 @@ from flask_solidloop.store.models.base import SCHEMA, Base, metadata
 from flask_solidloop.store.models.charge import Charge
 from flask_solidloop.store.models.event import Event
 from flask_solidloop.store.models.inbound_session import McpInboundSession
-from flask_solidloop.store.models.internal import Callback, Worker, last_reap, live_text
+from flask_solidloop.store.models.internal import (
+    BusinessKey,
+    Callback,
+    ScheduleState,
+    Worker,
+    last_reap,
+    live_progress,
+    live_text,
+)
 from flask_solidloop.store.models.loop import Loop
 from flask_solidloop.store.models.mcp import McpSession, McpTool
 from flask_solidloop.store.models.message import Message
@@ -18,6 +26,7 @@ __all__ = [
     "Action",
     "Base",
     "BulkAction",
+    "BusinessKey",
     "Callback",
     "Charge",
     "Event",
@@ -32,10 +41,12 @@ __all__ = [
     "OAuthGrant",
     "OAuthRegistration",
     "Outage",
+    "ScheduleState",
     "SharedLimit",
     "ToolCall",
     "Worker",
     "last_reap",
+    "live_progress",
     "live_text",
     "metadata",
 ]

@@ -17,6 +17,7 @@ from flask_solidloop.store.models.base import (
     Work,
     metadata,
     owner,
+    where_set,
 )
 
 
@@ -43,7 +44,7 @@ class Worker(Base):
 
 
 class Callback(Base, Work):
-    """A pending run of `on_finished` or `on_approval_needed`, deleted once that has returned."""
+    """A pending run of a hook that follows a commit, deleted once that has returned."""
 
     __tablename__ = "callbacks"
     __table_args__ = (
@@ -59,6 +60,37 @@ class Callback(Base, Work):
     error: Mapped[str | None]
     """Why the last attempt failed. With neither a job nor a claim, it has been given up."""
     created_at: Mapped[Stamp]
+
+
+class BusinessKey(Base):
+    """One value of a tool's `key=`. It outlives its call, so that the act is never repeated."""
+
+    __tablename__ = "business_keys"
+    __table_args__ = (
+        where_set("business_keys_by_call", "call_id"),
+        sa.Index("business_keys_awaited", "key", postgresql_where=sa.text("has_waiters")),
+    )
+
+    key: Mapped[UUID] = mapped_column(primary_key=True)
+    """A digest of the tenant and the key."""
+    call_id: Mapped[Ref | None]
+    """The call that has it. `None` if no call has had an effect."""
+    has_succeeded: Mapped[Flag]
+    has_waiters: Mapped[Flag]
+
+
+class ScheduleState(Base):
+    """Where one `Agent.schedule` stands. The worker that locks the row starts the tick's loop."""
+
+    __tablename__ = "schedules"
+
+    agent: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    timing: Mapped[str]
+    """The expression and the time zone that `next_at` follows from."""
+    next_at: Mapped[datetime]
+    last_at: Mapped[datetime | None]
+    last_loop_id: Mapped[Ref | None]
 
 
 last_reap = sa.Table(
@@ -78,5 +110,18 @@ live_text = sa.Table(
     sa.Column("kind", sa.Text, primary_key=True),
     sa.Column("start", sa.Integer, primary_key=True),
     sa.Column("text", sa.Text, nullable=False),
+    prefixes=["UNLOGGED"],
+)
+
+# What running calls have told `ctx.progress`. A row counts only while its claim stands.
+live_progress = sa.Table(
+    "live_progress",
+    metadata,
+    sa.Column("call_id", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("claim", sa.Uuid, nullable=False),
+    sa.Column("lineage", ARRAY(sa.BigInteger), nullable=False),
+    sa.Column("message", sa.Text, nullable=False),
+    sa.Column("done", sa.Double),
+    sa.Column("total", sa.Double),
     prefixes=["UNLOGGED"],
 )

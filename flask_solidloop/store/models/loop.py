@@ -70,8 +70,8 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
             "NOT frozen OR status NOT IN ('queued', 'running', 'waiting')", name="frozen_is_still"
         ),
         sa.Index(
-            "loops_key",
-            *("key", "agent", "subject_type", "subject_id"),
+            "loops_by_key",
+            *("key", sa.text("coalesce(first_agent, agent)"), "subject_type", "subject_id"),
             unique=True,
             postgresql_where=sa.text("key IS NOT NULL"),
             postgresql_nulls_not_distinct=True,
@@ -87,6 +87,8 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
 
     id: Mapped[Id]
     agent: Mapped[str]
+    first_agent: Mapped[str | None]
+    """The agent that it was started with, once it has been handed over to another."""
     tenant: Mapped[str | None]
     priority: Mapped[Count]
     title: Mapped[str | None]
@@ -139,6 +141,10 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
     _overflow_tokens: Mapped[Ref | None] = mapped_column("overflow_tokens")  # Release 0.1 used it.
     _has_unknown_outcomes: Mapped[Flag] = mapped_column("has_unknown_outcomes")
     _subject_gone: Mapped[Flag] = mapped_column("subject_gone")
+    _next_agent: Mapped[str | None] = mapped_column("next_agent")
+    _owes_output: Mapped[Flag] = mapped_column("owes_output")
+    _stopped_position: Mapped[Count] = mapped_column("stopped_position")
+    _hid_in_revision: Mapped[Count] = mapped_column("hid_in_revision")
     _trace_parent: Mapped[str | None] = mapped_column("trace_parent")
 
     parent: Mapped[Loop | None] = relationship(remote_side="Loop.id", viewonly=True)
@@ -204,8 +210,16 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
     @property
     def pending_approvals(self) -> list[ToolCall]:
         """The calls that wait for `approve` or `reject`, those of child loops too."""
+        return self._family_calls(CallStatus.AWAITING_APPROVAL)
+
+    @property
+    def pending_questions(self) -> list[ToolCall]:
+        """The calls that wait for `answer` or `decline`, those of child loops too."""
+        return self._family_calls(CallStatus.AWAITING_ANSWER)
+
+    def _family_calls(self, status: CallStatus) -> list[ToolCall]:
         family = sa.or_(Loop.id == self.id, Loop._ancestors.contains([self.id]))
-        waiting = sa.select(ToolCall).where(ToolCall.status == CallStatus.AWAITING_APPROVAL)
+        waiting = sa.select(ToolCall).where(ToolCall.status == status)
         return list(self._session.scalars(waiting.join(Loop).where(family).order_by(ToolCall.id)))
 
     def send(self, content: Content, *, key: str | None = None, at: When = None) -> Message:
@@ -242,6 +256,15 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
         """Make a new, paused loop with the history up to `message`. No past tool runs again."""
         return verbs().fork(self, message)
 
+    def rewind(self, message: Message, *, force: bool = False) -> None:
+        """Hide `message` and all after it from the history. `resume` or `send` goes on from there.
+
+        Args:
+            message: One of the user's or the model's, in `messages`.
+            force: Also pass calls that may have changed something. The model will not know of them.
+        """
+        verbs().rewind(self, message, force)
+
     def update_state(self, /, **values: Any) -> None:
         """Merges `values` into `state`, atomically."""
         verbs().update_state(self, values)
@@ -262,7 +285,8 @@ class Loop(Base, About, Metered, Work, Generic[Output]):
         """Yield live updates until the loop has ended, has paused or needs a person.
 
         Args:
-            include: Any of "text", "answers", "reasoning", "user", "tools" and "status".
+            include: Any of "text", "answers", "reasoning", "user", "tools", "questions",
+                "progress" and "status".
         """
         return verbs().stream(self, (include,) if isinstance(include, str) else tuple(include))
 

@@ -57,7 +57,7 @@ class Message(Base, Metered):
     role: Mapped[Role] = one_of(Role, "role")
     status: Mapped[MessageStatus] = one_of(MessageStatus, "status")
     hidden: Mapped[Flag]
-    """Not in the history: undelivered, unfinished, failed, or a checkpoint."""
+    """Not in the history, such as one that is undelivered, failed, rewound or a checkpoint."""
     is_checkpoint: Mapped[Flag]
     """A summary that stands, in prompts, for the messages that were compacted."""
     text: Mapped[str] = mapped_column(server_default="")
@@ -80,6 +80,10 @@ class Message(Base, Metered):
     due_at: Mapped[datetime | None]
     """When a pending message may be delivered."""
     created_at: Mapped[Stamp]
+    _passed_check: Mapped[bool | None] = mapped_column("passed_check")
+    """Whether `check_output` has passed its text. `None` if its agent has no such check."""
+    _hidden_in_revision: Mapped[Ref | None] = mapped_column("hidden_in_revision")
+    """The loop's revision that took it out of the history again."""
 
     loop: Mapped[Loop] = relationship(viewonly=True)
     tool_calls: Mapped[list[ToolCall]] = relationship(order_by="ToolCall.position", viewonly=True)
@@ -90,6 +94,11 @@ class Message(Base, Metered):
         if self._parts is None:
             return self.text
         return attachments.load(self._session.connection(), self.loop_id, self._parts)
+
+    @property
+    def is_withheld(self) -> bool:
+        """Whether it is not for the user's eyes, since `check_output` has not passed it."""
+        return self._passed_check is False
 
     @property
     def citations(self) -> list[Citation]:

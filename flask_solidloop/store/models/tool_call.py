@@ -11,6 +11,7 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from flask_solidloop.content import Content
 from flask_solidloop.llm.arguments import parse_arguments
+from flask_solidloop.mcp.questions import Question
 from flask_solidloop.store.models.base import (
     JSON,
     NOW,
@@ -57,6 +58,7 @@ class ToolCall(Base, Work):
         sa.Index("tool_calls_in_doubt", "loop_id", postgresql_where=sa.text("in_doubt")),
         where_set("tool_calls_by_due_at", "due_at"),
         where_set("tool_calls_by_decider", "decided_by"),
+        where_set("tool_calls_by_answerer", "answered_by"),
     )
 
     id: Mapped[Id]
@@ -79,10 +81,18 @@ class ToolCall(Base, Work):
     approved: Mapped[Flag]
     decided_by: Mapped[str | None]
     decided_at: Mapped[datetime | None]
+    answered_by: Mapped[str | None]
+    """Who answered or declined its last question."""
     child_id: Mapped[Ref | None]
     """The loop that answers it, if the tool is an agent."""
     outside_result: Mapped[dict[str, Any] | None] = mapped_column(JSON)
     """The MCP result of a `complete` or `fail` that came too early or too late to close it."""
+    preview: Mapped[str | None]
+    """What the approver reads: the text of the tool's `preview`, or why an answer is held."""
+    earlier_preview: Mapped[str | None]
+    """The preview that was approved before this one replaced it."""
+    is_answer: Mapped[Flag]
+    """It calls no tool, and stands for the held answer in `message`."""
     created_at: Mapped[Stamp]
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]
@@ -98,6 +108,11 @@ class ToolCall(Base, Work):
     _reclaims: Mapped[Count] = mapped_column("reclaims")
     _not_before: Mapped[datetime | None] = mapped_column("not_before")
     _expires_at: Mapped[datetime | None] = mapped_column("expires_at")
+    _has_key: Mapped[Flag] = mapped_column("has_key")
+    _read_only: Mapped[Flag] = mapped_column("read_only")
+    _question: Mapped[dict[str, Any] | None] = mapped_column("question", JSON)
+    _answers: Mapped[list[Any] | None] = mapped_column("answers", JSON)
+    _otherwise: Mapped[dict[str, Any] | None] = mapped_column("otherwise", JSON)
     _settlement: Mapped[dict[str, Any] | None] = mapped_column("settlement", JSON)
 
     loop: Mapped[Loop] = relationship(viewonly=True)
@@ -129,6 +144,11 @@ class ToolCall(Base, Work):
         return list(self._session.scalars(unread.order_by(Message.due_at, Message.id)))
 
     @property
+    def question(self) -> Question | None:
+        """What the tool has asked, while it waits for the answer."""
+        return Question(**self._question) if self._question else None
+
+    @property
     def result(self) -> Content | None:
         """What the model was told, whole. `None` while the call is open."""
         return self.result_message.content if self.result_message else None
@@ -155,6 +175,23 @@ class ToolCall(Base, Work):
             by: Who decided: a row of yours, or a name. It is stored as `decided_by`.
         """
         verbs().reject(self, reason, by)
+
+    def answer(self, value: object, *, by: object = None) -> None:
+        """Answer the call's `question`. Raises `ValueError` if that does not fit its schema.
+
+        Args:
+            value: What `ctx.ask` is to return, or its form in JSON.
+            by: Who answered: a row of yours, or a name. It is stored as `answered_by`.
+        """
+        verbs().answer(self, value, by)
+
+    def decline(self, *, by: object = None) -> None:
+        """Leave the call's `question` unanswered, so that `ctx.ask` raises `Unanswered`.
+
+        Args:
+            by: Who declined: a row of yours, or a name. It is stored as `answered_by`.
+        """
+        verbs().decline(self, by)
 
     def complete(self, result: object, *, by: object = None) -> None:
         """Close a deferred or interrupted call with a result.

@@ -1,6 +1,8 @@
 """Creates and reads tool calls. Their loop's lock guards them."""
 
+from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 from uuid import UUID, uuid4
 
 import sqlalchemy as sa
@@ -8,7 +10,7 @@ import sqlalchemy as sa
 from flask_solidloop.llm.chat import Call
 from flask_solidloop.store.models import ToolCall
 from flask_solidloop.store.models.base import table_of
-from flask_solidloop.store.queries import loops
+from flask_solidloop.store.queries import loops, messages
 from flask_solidloop.store.queries.compiled import Compiled
 from flask_solidloop.store.queries.rows import CallRow
 from flask_solidloop.store.states import CallStatus
@@ -44,10 +46,11 @@ def _representatives() -> Compiled:
 _REPRESENTATIVES = _representatives()
 
 
-def new(
-    call: Call, *, loop_id: int, message_id: int, position: int, sequential: bool, exclusive: bool
-) -> CallRow:
+def new(call: Call, *, loop_id: int, message_id: int, position: int, **flags: bool) -> CallRow:
+    """`flags` are those of `CallRow` that may be true."""
+    off = ["sequential", "exclusive", "read_only", "has_key", "is_answer"]
     return CallRow.new(
+        **dict.fromkeys(off, False) | flags,
         loop_id=loop_id,
         message_id=message_id,
         position=position,
@@ -56,8 +59,6 @@ def new(
         raw_arguments=call.arguments,
         status=CallStatus.PENDING,
         idempotency_key=uuid4(),
-        sequential=sequential,
-        exclusive=exclusive,
         approved=False,
         in_doubt=False,
         lost_writes=False,
@@ -88,6 +89,23 @@ def representatives(
     return [CallRow(*row) for row in _REPRESENTATIVES.run(connection, values)]
 
 
+def questions_in(connection: sa.Connection, loop_id: int) -> Sequence[Any]:
+    """The `id` and `question` of each call of this loop or a descendant that awaits an answer."""
+    asking = sa.select(table.c.id, table.c.question).filter_by(status=CallStatus.AWAITING_ANSWER)
+    return connection.execute(asking.where(is_in_family(loop_id)).order_by(table.c.id)).all()
+
+
+def first_with_effect(connection: sa.Connection, loop_id: int, start: int) -> str | None:
+    """The name of a call in the history, from that position on, that may have changed something."""
+    call, made_by = table.c, messages.table.c
+    has_run = (call.attempts > 0) | (call.status == CallStatus.COMPLETED) | call.in_doubt
+    names = sa.select(call.name).join(messages.table, made_by.id == call.message_id)
+    names = names.where(call.loop_id == loop_id, call.position >= start, ~made_by.hidden)
+    names = names.where(has_run, ~call.read_only, ~call.is_answer)
+    name: str | None = connection.scalar(names.order_by(call.position).limit(1))
+    return name
+
+
 def with_unknown_outcome(connection: sa.Connection, root_id: int) -> list[CallRow]:
     """The closed calls of this family that are `in_doubt`, the oldest first."""
     rows = connection.execute(_ROWS.where(_has_unknown_outcome(root_id)).order_by(table.c.id))
@@ -100,7 +118,11 @@ def mark_outcome_known(connection: sa.Connection, root_id: int, key: UUID) -> No
 
 
 def _has_unknown_outcome(root_id: int) -> sa.ColumnElement[bool]:
-    below = sa.select(loops.descendants(root_id).c.id)
-    family = sa.union_all(below, sa.select(sa.literal(root_id)))
     is_unanswered = table.c.status.in_([CallStatus.FAILED, CallStatus.CANCELLED])
-    return table.c.loop_id.in_(family) & table.c.in_doubt & is_unanswered
+    return is_in_family(root_id) & table.c.in_doubt & is_unanswered & ~table.c.has_key
+
+
+def is_in_family(loop_id: int) -> sa.ColumnElement[bool]:
+    """Whether a call is of this loop or of a descendant."""
+    below = sa.select(loops.descendants(loop_id).c.id)
+    return table.c.loop_id.in_(sa.union_all(below, sa.select(sa.literal(loop_id))))

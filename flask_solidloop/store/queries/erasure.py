@@ -21,6 +21,7 @@ ERASED = "[erased]"
 Subjects = Sequence[tuple[str, str]]
 
 _call, _event = calls.table.c, events.table.c
+_PEOPLE = _call.decided_by, _call.answered_by
 
 
 def roots(connection: sa.Connection, subjects: Subjects) -> Sequence[int]:
@@ -39,7 +40,10 @@ def erase(connection: sa.Connection, subjects: Subjects, names: Sequence[str]) -
     oauth.forget(connection, subjects, names)
     for table in inbound_sessions.table, events.table:
         connection.execute(table.delete().where(loops.is_about(table, subjects)))
-    connection.execute(calls.table.update().where(_decided_by(names)).values(decided_by=ERASED))
+    for person in _PEOPLE:
+        connection.execute(
+            calls.table.update().where(_is_among(person, names)).values({person: ERASED})
+        )
     connection.execute(events.table.update().where(_asked_by(names)).values(by=ERASED))
     for table in actions.bulk_table, actions.table:
         connection.execute(table.update().where(table.c.by.in_(names)).values(by=ERASED))
@@ -60,7 +64,13 @@ def has_missed_rows(other: sa.Connection, subjects: Subjects, names: Sequence[st
         )
         for is_deleted, conditions in [
             (True, deleted),
-            (False, [_decided_by(names), _asked_by(names), actions.table.c.by.in_(names)]),
+            (
+                False,
+                [
+                    _asked_by(names),
+                    *(_is_among(by, names) for by in (*_PEOPLE, actions.table.c.by)),
+                ],
+            ),
         ]
         for condition in conditions
     )
@@ -72,10 +82,9 @@ def _roots(subjects: Subjects) -> sa.Select[Any]:
     return about.where(loop.parent_id.is_(None)).order_by(loop.id)
 
 
-def _decided_by(names: Sequence[str]) -> sa.ColumnElement[bool]:
-    return _call.decided_by == sa.any_(sa.literal(list(names), sa.ARRAY(sa.Text)))
+def _is_among(person: sa.ColumnElement[Any], names: Sequence[str]) -> sa.ColumnElement[bool]:
+    return person == sa.any_(sa.literal(list(names), sa.ARRAY(sa.Text)))
 
 
 def _asked_by(names: Sequence[str]) -> sa.ColumnElement[bool]:
-    is_named = _event.by == sa.any_(sa.literal(list(names), sa.ARRAY(sa.Text)))
-    return is_named & _event.loop_id.is_not(None)
+    return _is_among(_event.by, names) & _event.loop_id.is_not(None)

@@ -22,11 +22,13 @@ _MESSAGE_DETAILS = (
     "provider_calls",
     "model",
     "meta",
+    "passed_check",
     "created_at",
 )
 _CALL = ("position", "call_id", "name", "raw_arguments", "edited_arguments", "status", "approved")
 _CALL_DETAILS = ("decided_by", "decided_at", "created_at", "started_at", "finished_at")
 _CALL_OUTCOME = ("filled_arguments", "idempotency_key", "in_doubt", "attempts", "outside_result")
+_CALL_KIND = ("read_only", "preview")
 
 
 def end_of_turn(connection: sa.Connection, loop_id: int, message_id: int, position: int) -> int:
@@ -34,8 +36,8 @@ def end_of_turn(connection: sa.Connection, loop_id: int, message_id: int, positi
     call = calls.table.c
     here = sa.select(call.message_id).filter_by(loop_id=loop_id, position=position)
     caller = sa.func.coalesce(here.correlate(None).scalar_subquery(), message_id)
-    last = connection.scalar(sa.select(sa.func.max(call.position)).where(call.message_id == caller))
-    return last or position
+    last = sa.select(sa.func.max(call.position)).where(call.message_id == caller, ~call.is_answer)
+    return connection.scalar(last) or position
 
 
 def copy_history(
@@ -52,9 +54,11 @@ def copy_history(
     new_ids = connection.scalars(insert, [row | {"loop_id": fork} for row in rows])
     copies = dict(zip(old_ids, new_ids, strict=True))
 
-    made = sa.select(call.message_id, *call[*_CALL, *_CALL_DETAILS, *_CALL_OUTCOME])
-    made = made.filter_by(loop_id=source)
+    made = sa.select(call.message_id, *call[*_CALL, *_CALL_DETAILS, *_CALL_OUTCOME, *_CALL_KIND])
+    made = made.filter_by(loop_id=source, is_answer=False)
     for row in connection.execute(made.where(call.position <= end).order_by(call.position)).all():
+        if row.message_id not in copies:  # It was rewound.
+            continue
         copy: dict[str, Any] = row._asdict()
         copy |= {"loop_id": fork, "message_id": copies[row.message_id], "attempts": 0}
         # The fork's repeat of a call that may have had its effect gets the original's key.

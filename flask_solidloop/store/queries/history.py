@@ -50,7 +50,7 @@ _ENTRIES = Compiled(
     # The bound is repeated because the planner does not carry an inequality across a join.
     .outerjoin(calls.table, _answers & (_call.position >= sa.bindparam("start")))
     .where(_message.loop_id == sa.bindparam("loop_id"), _message.position >= sa.bindparam("start"))
-    .where(~_message.hidden)
+    .where(messages.IN_PROMPT)
     .order_by(_message.position)
 )
 

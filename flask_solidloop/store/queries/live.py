@@ -1,13 +1,17 @@
-"""Carries the text of turns in flight, and word of changes, from workers to viewers."""
+"""Carries live text, calls' progress and word of changes from workers to viewers."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import islice
+from typing import Any
+from uuid import UUID
 
 import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import insert
 
+from flask_solidloop.store.models import live_progress
 from flask_solidloop.store.models import live_text as table
-from flask_solidloop.store.queries import messages
+from flask_solidloop.store.queries import calls, messages
 from flask_solidloop.store.states import MessageStatus
 
 CHANNEL = "solidloop_live"
@@ -38,6 +42,37 @@ class Chunk:
     text: str
 
 
+@dataclass(frozen=True, slots=True)
+class Report:
+    """What a running call has told `ctx.progress`."""
+
+    call_id: int
+    claim: UUID
+    lineage: list[int]
+    message: str
+    done: float | None
+    total: float | None
+
+
+_REPORT_HOLDS = sa.and_(
+    calls.table.c.id == live_progress.c.call_id, calls.table.c.claim == live_progress.c.claim
+)
+
+
+def store_reports(connection: sa.Connection, reports: Collection[Report]) -> None:
+    new = insert(live_progress)
+    upsert = new.on_conflict_do_update(index_elements=["call_id"], set_=dict(new.excluded))
+    connection.execute(upsert, [asdict(report) for report in reports])
+
+
+def reports_in(connection: sa.Connection, loop_id: int) -> Sequence[Any]:
+    """The last report of each running call of this loop and of its descendants."""
+    report = live_progress.c
+    rows = sa.select(*report["call_id", "message", "done", "total"]).where(_REPORT_HOLDS)
+    rows = rows.where(report.lineage.contains([loop_id])).order_by(report.call_id)
+    return connection.execute(rows.limit(100)).all()
+
+
 def append(connection: sa.Connection, chunks: Sequence[Chunk]) -> None:
     columns = {
         "ids": [chunk.message_id for chunk in chunks],
@@ -64,9 +99,11 @@ def written(connection: sa.Connection, message_id: int) -> dict[str, str]:
 
 
 def sweep(connection: sa.Connection) -> None:
-    """Removes the chunks of messages that have stopped streaming."""
+    """Remove the chunks of messages that have stopped streaming, and reports that are over."""
     message = messages.table.c
     streaming = (message.id == table.c.message_id) & (message.status == MessageStatus.STREAMING)
-    stale = sa.select(*table.primary_key).where(~sa.exists().where(streaming)).correlate(None)
-    unlocked = stale.with_for_update(skip_locked=True)
-    connection.execute(table.delete().where(sa.tuple_(*table.primary_key).in_(unlocked)))
+    for rows, is_current in (table, streaming), (live_progress, _REPORT_HOLDS):
+        is_over = ~sa.exists().where(is_current).correlate(rows)
+        stale = sa.select(*rows.primary_key).where(is_over).correlate(None)
+        unlocked = stale.with_for_update(skip_locked=True)
+        connection.execute(rows.delete().where(sa.tuple_(*rows.primary_key).in_(unlocked)))

@@ -147,9 +147,16 @@ def clock(connection: sa.Connection) -> datetime:
     return now
 
 
-def find_by_key(connection: sa.Connection, **values: str | None) -> tuple[int, str | None]:
+STARTED_AS = sa.func.coalesce(table.c.first_agent, table.c.agent)
+"""The agent under which a loop's key finds it, also after a hand-over."""
+
+
+def find_by_key(
+    connection: sa.Connection, agent: str, **values: str | None
+) -> tuple[int, str | None]:
     """The loop's id and its tenant."""
-    found = connection.execute(sa.select(table.c.id, table.c.tenant).filter_by(**values)).one()
+    query = sa.select(table.c.id, table.c.tenant).filter_by(**values)
+    found = connection.execute(query.where(STARTED_AS.in_([agent]))).one()
     return found.id, found.tenant
 
 

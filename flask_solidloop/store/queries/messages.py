@@ -1,12 +1,13 @@
 """Writes messages. Their loop's lock guards them."""
 
 from datetime import datetime, timedelta
+from itertools import accumulate
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
-from flask_solidloop.content import Content, storable, text_of
+from flask_solidloop.content import MAX_FILES_BYTES, Content, Part, storable, text_of
 from flask_solidloop.store.models import Message, attachments
 from flask_solidloop.store.models.base import NOW, interval, table_of
 from flask_solidloop.store.queries.batch import Batch
@@ -15,6 +16,10 @@ from flask_solidloop.store.states import MessageStatus, Role
 from flask_solidloop.store.verb_protocol import When
 
 table = table_of(Message)
+
+REFUSAL = "refuses_input"
+"""In the `meta` of an answer to a refused message. The user reads it, and the model does not."""
+IN_PROMPT = ~table.c.hidden & ~table.c.meta.has_key(sa.literal_column(f"'{REFUSAL}'"))
 
 _IS_PENDING = (table.c.loop_id == sa.bindparam("loop")) & table.c.due_at.is_not(None)
 _DUE = Compiled(
@@ -82,6 +87,33 @@ def withdraw(connection: sa.Connection, loop_id: int, message_id: int | None = N
     """Cancels this pending message, or all of them."""
     which = _WITHDRAW if message_id is None else _WITHDRAW.where(table.c.id == message_id)
     connection.execute(which, {"loop": loop_id})
+
+
+def hide_from(connection: sa.Connection, loop_id: int, start: int, revision: int) -> None:
+    """Take the messages from that position on out of the history."""
+    shown = table.update().filter_by(loop_id=loop_id, hidden=False).where(table.c.position >= start)
+    connection.execute(shown.values(hidden=True, hidden_in_revision=revision))
+
+
+def last_in_prompt(connection: sa.Connection, loop_id: int) -> Any:
+    """Its `id`, `position` and `role`, and whether it `is_answer`. `None` if there is none."""
+    is_whole = table.c.native["paused"].as_string().is_(None)
+    is_answer = ((table.c.role == Role.ASSISTANT) & is_whole).label("is_answer")
+    last = sa.select(*table.c["id", "position", "role"], is_answer).filter_by(loop_id=loop_id)
+    last = last.where(IN_PROMPT).order_by(table.c.position.desc())
+    return connection.execute(last.limit(1)).first()
+
+
+def attached(connection: sa.Connection, loop_id: int) -> list[Part]:
+    """The history's images and documents, each once: the newest that fit in one message."""
+    stored = sa.select(table.c.parts).filter_by(loop_id=loop_id, hidden=False)
+    stored = stored.where(table.c.parts.is_not(None)).order_by(table.c.position)
+    parts = (part for each in connection.scalars(stored) for part in each)
+    files = {part["digest"]: part for part in parts if not isinstance(part, str)}
+    sizes = attachments.sizes(connection, loop_id, files)
+    totals = accumulate(sizes[digest] for digest in reversed(files))
+    left_out = sum(total > MAX_FILES_BYTES for total in totals)
+    return attachments.load(connection, loop_id, list(files.values())[left_out:])
 
 
 def status(connection: sa.Connection, message_id: int) -> Any:

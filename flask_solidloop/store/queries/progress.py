@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from flask_solidloop.store.models import live_text
-from flask_solidloop.store.queries import calls, loops, messages
+from flask_solidloop.store.queries import calls, live, loops, messages
 from flask_solidloop.store.queries.live import HELD, Chunk
 from flask_solidloop.store.states import LoopStatus, Role, WaitingFor, is_at_rest
 
@@ -18,8 +18,14 @@ _ROW_BYTES = 200
 
 _loop, _message, _call, _chunk = loops.table.c, messages.table.c, calls.table.c, live_text.c
 
-_STANDING = sa.select(*_loop["revision", "status", "waiting_for", "draft_id"]).where(
-    _loop.id == sa.bindparam("loop")
+_STANDING = sa.select(
+    *_loop["revision", "status", "waiting_for", "draft_id", "hid_in_revision"]
+).where(_loop.id == sa.bindparam("loop"))
+_NEWLY_HIDDEN = sa.select(_message.id).where(
+    _message.loop_id == sa.bindparam("loop"),
+    _message.hidden_in_revision > sa.bindparam("revision"),
+    _message.position < sa.bindparam("position"),
+    _message.role != Role.TOOL,
 )
 _KIND = sa.func.replace(_chunk.kind, HELD, "")
 _OFFSET = sa.case(
@@ -41,8 +47,12 @@ _WANTS_TEXT = sa.case(
     (_message.role == Role.USER, sa.bindparam("user", type_=sa.Boolean)),
     else_=sa.bindparam("answers", type_=sa.Boolean),
 )
-_TEXT = sa.case((_WANTS_TEXT, _message.text), else_="")
-_REASONING = sa.case((sa.bindparam("reasoning", type_=sa.Boolean), _message.reasoning), else_="")
+_IS_ADMIN = sa.bindparam("is_admin", type_=sa.Boolean)
+_MAY_READ_TEXT = _IS_ADMIN | _message.passed_check.is_not(False)
+_MAY_READ_REASONING = _IS_ADMIN | _message.passed_check.is_(None)
+_WANTS_REASONING = sa.bindparam("reasoning", type_=sa.Boolean)
+_TEXT = sa.case((_WANTS_TEXT & _MAY_READ_TEXT, _message.text), else_="")
+_REASONING = sa.case((_WANTS_REASONING & _MAY_READ_REASONING, _message.reasoning), else_="")
 _MESSAGES = (
     sa.select(*_message["id", "position", "role"], _TEXT.label("text"))
     .add_columns(_REASONING.label("reasoning"))
@@ -59,6 +69,7 @@ _CALLS = (
         (_message.loop_id == _call.loop_id) & (_message.position == _call.position),
     )
     .where(_call.loop_id == sa.bindparam("loop"), _call.position >= sa.bindparam("first_call"))
+    .where(~_call.is_answer, _message.hidden.is_not(True))
 )
 _bytes = sa.func.octet_length  # PostgreSQL knows it without reading the text.
 _CALL_BYTES = (
@@ -113,6 +124,11 @@ class Progress:
     status: LoopStatus
     waiting_for: WaitingFor | None
     draft_id: int | None
+    hid_in_revision: int = 0
+    newly_hidden: Sequence[int] = ()
+    """The messages that the viewer has had, and that are no longer in the history."""
+    reports: Sequence[Any] = ()
+    questions: Sequence[Any] = ()
     asked_at: int = 0
     """For a new viewer, the position of the last user message. What is before it is the past."""
     messages: Sequence[Any] = ()
@@ -137,6 +153,13 @@ def read(
     progress = Progress(*standing)
     if progress.revision != cursor.revision:
         _read_history(connection, progress, loop_id, cursor, include, page)
+        if "questions" in include and not progress.draft_id and progress.status.is_live:
+            progress.questions = calls.questions_in(connection, loop_id)
+    if progress.hid_in_revision > cursor.revision:
+        had_read = {"loop": loop_id, "revision": cursor.revision, "position": cursor.position}
+        progress.newly_hidden = connection.scalars(_NEWLY_HIDDEN, had_read).all()
+    if "progress" in include and not progress.draft_id and progress.status.is_live:
+        progress.reports = live.reports_in(connection, loop_id)
     if progress.draft_id and not progress.has_more_history:
         had = cursor if cursor.message_id == progress.draft_id else Cursor()
         offsets = {
@@ -167,6 +190,7 @@ def _read_history(
         "loop": loop_id,
         "start": cursor.position,
         "first_call": max(cursor.position, progress.asked_at) if "tools" in include else None,
+        "is_admin": "revision" in include,
         "user": "user" in include,
         "answers": "text" in include or "answers" in include,
         "reasoning": "reasoning" in include,

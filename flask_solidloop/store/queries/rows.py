@@ -92,6 +92,9 @@ class LoopRow(WorkRow):
     job_kind = JobKind.TURN
 
     agent: str
+    first_agent: str | None
+    next_agent: str | None
+    """The agent that takes the loop over once its open calls have their results."""
     tenant: str | None
     priority: int
     subject_type: str | None
@@ -132,6 +135,12 @@ class LoopRow(WorkRow):
     draft_id: int | None
     """The hidden message that the claimed turn is writing."""
     answer_id: int | None
+    owes_output: bool
+    """`on_output` has yet to run for that answer."""
+    stopped_position: int
+    """The `next_position` of its last stop. What is before it asks for no turn."""
+    hid_in_revision: int
+    """The last revision that took messages out of the history, which otherwise only grows."""
     checkpoint_id: int | None
     history_from: int
     """The first position that the checkpoint does not stand for."""
@@ -201,6 +210,11 @@ class CallRow(WorkRow):
     """It waits until the calls before it have their results."""
     exclusive: bool
     """It may write to the app's database, so it runs beside no other such call of its turn."""
+    read_only: bool
+    """It is known to change nothing, so a rewind may pass it."""
+    has_key: bool
+    """It holds the business key that its `idempotency_key` is the digest of."""
+    is_answer: bool
 
     status: CallStatus
     attempts: int
@@ -214,7 +228,15 @@ class CallRow(WorkRow):
     decided_at: datetime | None
     child_id: int | None
     expires_at: datetime | None
-    """When a deferred call times out."""
+    """When its wait for a result, an approval or an answer times out."""
+    otherwise: dict[str, Any] | None
+    """The MCP result that a deferred call gets at that time."""
+    preview: str | None
+    earlier_preview: str | None
+    answered_by: str | None
+    question: dict[str, Any] | None
+    answers: list[Any] | None
+    """To the questions that it has asked so far: see `mcp/questions.py`."""
     asks_person: bool | None
     """Whether a person hears of that timeout, and not the model. `None`: if it was approved."""
     settlement: dict[str, Any] | None

@@ -12,7 +12,7 @@ from flask_solidloop.store.states import LoopStatus, Reason
 Condition = sa.ColumnElement[bool]
 
 _loop = loops.table.c
-_ON_PURPOSE = (Reason.REQUESTED, Reason.FROZEN, Reason.FORKED)
+_ON_PURPOSE = (Reason.REQUESTED, Reason.FROZEN, Reason.FORKED, Reason.REWOUND)
 
 
 def to_resume(

@@ -1,4 +1,4 @@
-"""Steps that wait for a limit, a provider or a consent.
+"""Steps that wait for a limit, a provider, a consent or a business key.
 
 Their jobs are parked in the queue's table, in lanes under a name that no consumer reads. Waking
 one moves it to its own lane, and locks no loop.
@@ -22,12 +22,9 @@ _WAKING = f"""
 _IS_LIVE = """EXISTS (SELECT FROM solid_loop.loops WHERE id = (message #>> '{args,1}')::bigint
     AND status IN ('queued', 'running', 'waiting'))"""
 _WAKE_NEXT = lanes.updating_next(_WAKING, f"{_IS_LIVE}, {lanes.NOTIFY}")
-_WAKE_OVERDUE = f"""
+_WAKE_THESE = f"""
     UPDATE dramatiq.queue SET {_WAKING} WHERE message_id = ANY (ARRAY(
-        SELECT message_id FROM dramatiq.queue
-        WHERE state = 'queued' AND available_at <= now()
-          AND queue_name BETWEEN '{queue.PARKED}{"0" * 20}' AND '{queue.PARKED}{"9" * 20}'
-        LIMIT 1000 FOR UPDATE SKIP LOCKED))
+        SELECT message_id FROM dramatiq.queue WHERE state = 'queued' AND <which>))
     RETURNING {lanes.NOTIFY}"""
 _COUNT_WAITERS = """
     SELECT work.waits_on, count(DISTINCT loops.id) AS waiting FROM solid_loop.loops JOIN (
@@ -36,6 +33,15 @@ _COUNT_WAITERS = """
     ) AS work ON loop_id = loops.id
     WHERE work.due_at IS NOT NULL AND work.waits_on IS NOT NULL
       AND status IN ('queued', 'running', 'waiting') GROUP BY 1"""
+_WAKE_OVERDUE = _WAKE_THESE.replace(
+    "<which>",
+    f"""available_at <= now()
+        AND queue_name BETWEEN '{queue.PARKED}{"0" * 20}' AND '{queue.PARKED}{"9" * 20}'
+        LIMIT 1000 FOR UPDATE SKIP LOCKED""",
+)
+_WAKE_ALL = _WAKE_THESE.replace(
+    "<which>", "queue_name BETWEEN %(first)s AND %(last)s FOR UPDATE SKIP LOCKED"
+)
 # A worker that is frozen with such a row locked would hold up the whole fleet.
 _LIMIT_IDLE_TIME = sa.func.set_config("idle_in_transaction_session_timeout", "5s", True)
 
@@ -78,6 +84,14 @@ def wake(session: Session, row: SharedLimit | Outage, count: int) -> int:
     are_live = rotation.advance(session.connection().exec_driver_sql, _WAKE_NEXT, count)
     row.cursors = rotation.cursors
     return sum(are_live)
+
+
+def wake_all(session: Session, waitlist: str) -> bool:
+    """Returns false if some step stays parked, since another transaction has locked its job."""
+    name = queue.parked_name(waitlist)
+    bounds = {"first": name + lanes.FIRST, "last": name + lanes.LAST}
+    session.connection().exec_driver_sql(_WAKE_ALL, bounds)
+    return not parked(session, waitlist, 1)
 
 
 def wake_overdue(session: Session) -> None:

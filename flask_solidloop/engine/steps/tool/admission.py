@@ -1,20 +1,24 @@
-"""Decides whether a tool call may run now: by its arguments, its approval and earlier attempts."""
+"""Decides whether a tool call may run now: by its arguments, key, approval and earlier attempts."""
 
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
+from flask_solidloop.engine.state import business_keys
 from flask_solidloop.engine.steps.tool import decide
+from flask_solidloop.engine.steps.tool.key_request import KeyRequest
 from flask_solidloop.engine.steps.tool.lookup import FoundTool
 from flask_solidloop.engine.steps.tool.outcome import ToolOutcome
 from flask_solidloop.errors import ToolError
 from flask_solidloop.llm.arguments import as_text
 from flask_solidloop.mcp.context import CallContext
+from flask_solidloop.mcp.tool import business_key_of, preview_of
 from flask_solidloop.store.queries.rows import CallRow
 from flask_solidloop.store.states import CallStatus
 
 
 def refusal(
-    call: CallRow, found: FoundTool, attempt: decide.Attempt, ctx: CallContext
+    call: CallRow, tenant: str | None, found: FoundTool, attempt: decide.Attempt, ctx: CallContext
 ) -> ToolOutcome | None:
     """The outcome of a call that may not run now, or `None` if it may."""
     server, tool = found.server, found.tool
@@ -22,13 +26,28 @@ def refusal(
         arguments = _checked_arguments(call, found, ctx)
     except ToolError as error:
         return decide.after_invalid_call(attempt, error)
+    local = server.local_tool(tool, ctx)
+
+    def preview() -> str | None:
+        return preview_of(local, deepcopy(arguments), ctx) if local else None
+
+    # A call that may have had its effect keeps the key that it had then.
+    may_take_key = not call.has_key or (call.attempts == 1 and not call.in_doubt)
+    if local and may_take_key and (named := business_key_of(local, deepcopy(arguments), ctx)):
+        key = business_keys.digest_of(tenant, named)
+        if not call.has_key or key != call.idempotency_key:
+            return ToolOutcome(CallStatus.PENDING, key=KeyRequest(key, attempt.may_repeat))
     if not call.approved and server.needs_approval(tool, deepcopy(arguments), ctx):
         filled = as_text(server.with_defaults(tool, arguments, ctx))
-        return ToolOutcome(CallStatus.AWAITING_APPROVAL, arguments=filled)
+        return ToolOutcome(CallStatus.AWAITING_APPROVAL, arguments=filled, preview=preview())
     if call.in_doubt and not attempt.may_repeat:
         return decide.unknown_outcome(attempt, "The call was interrupted.")
     if call.filled_arguments and (today := server.with_defaults(tool, arguments, ctx)) != arguments:
-        return decide.needing_approval_again(attempt, "The tool has new defaults.", as_text(today))
+        again = decide.needing_approval_again(attempt, "The tool has new defaults.", as_text(today))
+        return replace(again, preview=preview())
+    if call.approved and (text := preview()) not in (None, call.preview):
+        again = decide.needing_approval_again(attempt, "Its preview has changed.")
+        return replace(again, preview=text)
     return None
 
 

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from flask_solidloop.agent import Delegation
 from flask_solidloop.content import Content, parts_of
+from flask_solidloop.delegation import Delegation
 from flask_solidloop.engine.runtime import failures
 from flask_solidloop.engine.state.call_transitions import OUTCOME_UNKNOWN
 from flask_solidloop.engine.steps.tool.outcome import ToolOutcome
 from flask_solidloop.errors import Pause, Postpone, ToolError
-from flask_solidloop.mcp.protocol import Code
+from flask_solidloop.mcp.protocol import Code, Json
 from flask_solidloop.mcp.results import error_result
 from flask_solidloop.mcp.serialization import UnsendableResult
 from flask_solidloop.mcp.server_errors import (
@@ -200,12 +200,13 @@ def needing_approval_again(attempt: Attempt, why: str, arguments: str | None = N
     return ToolOutcome(CallStatus.AWAITING_APPROVAL, error=error, arguments=arguments)
 
 
-def deferring(attempt: Attempt, timeout: float | None) -> ToolOutcome:
-    return ToolOutcome(CallStatus.DEFERRED, timeout=timeout, asks_person=attempt.asks_person)
+def deferring(attempt: Attempt, timeout: float | None, otherwise: Json | None) -> ToolOutcome:
+    waits = ToolOutcome(CallStatus.DEFERRED, timeout=timeout, otherwise=otherwise)
+    return replace(waits, asks_person=attempt.asks_person)
 
 
 def delegating(delegation: Delegation, depth: int) -> ToolOutcome:
-    if depth >= DEEPEST_CHILD:
+    if depth >= DEEPEST_CHILD and not delegation.to.hand_over:
         told = f"Agents are nested {DEEPEST_CHILD} deep already. Do this task yourself."
         return _error_for_model(told, in_doubt=False)
     return ToolOutcome(CallStatus.DELEGATED, delegation=delegation, in_doubt=False)

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from flask_solidloop.agent import Delegation
 from flask_solidloop.content import Content
+from flask_solidloop.delegation import Delegation
 from flask_solidloop.engine.state import starts
 from flask_solidloop.engine.steps.base import ClaimLost, EndStep, Step
 from flask_solidloop.engine.steps.call_context import Deferral
@@ -20,6 +20,7 @@ from flask_solidloop.mcp.client import Client
 from flask_solidloop.mcp.context import dispatch_state
 from flask_solidloop.mcp.methods import FAILURES
 from flask_solidloop.mcp.protocol import Json
+from flask_solidloop.mcp.questions import Asking
 from flask_solidloop.mcp.results import result_content, tool_result
 from flask_solidloop.mcp.server_errors import McpError
 from flask_solidloop.mcp.transport import SessionState
@@ -35,6 +36,7 @@ from flask_solidloop.middleware.tool_run import ToolRun
 from flask_solidloop.redaction import WireRecord
 from flask_solidloop.store.host_session import commit_keeping_rows, commits_as_savepoints
 from flask_solidloop.store.queries.rows import CallRow
+from flask_solidloop.store.states import CallStatus
 
 
 def default_stack() -> Stack[ToolRun]:
@@ -74,9 +76,14 @@ class ToolLayers:
                 outcome = decide.after_result(attempt, self.result, run.is_error)
                 return replace(outcome, pause=self._pause)
             except Deferral as deferral:
-                return decide.deferring(attempt, deferral.timeout)
+                return decide.deferring(attempt, deferral.timeout, deferral.otherwise)
+            except Asking as asking:
+                self._savepoint.close()
+                self.step.roll_back()
+                status = CallStatus.AWAITING_ANSWER
+                return ToolOutcome(status, asking=asking, timeout=asking.timeout)
             except Delegation as delegation:
-                starts.require_registered(self.step.runtime, delegation.agent)
+                starts.require_registered(self.step.runtime, delegation.to.agent)
                 return decide.delegating(delegation, len(self.step.loop.ancestors))
             except FAILURES as error:
                 if not attempt.tool_result or isinstance(error, EndStep | ClaimLost):
@@ -113,32 +120,38 @@ class ToolLayers:
 
     def _call_tool(self, found: FoundTool, run: ToolRun) -> Json:
         """What earlier layers wrote is committed first, to free the connection."""
-        attempt, ctx, session = self.attempt, run.ctx, self.step.session
+        ctx, session = run.ctx, self.step.session
         self._savepoint.close()  # A layer may call the tool twice.
         commit_keeping_rows(session)
         client = Client(found.server, ctx, self._log, self.session_state or found.session.state)
+        with self.step.runtime.context_of(self.step.agent):  # After the commit, for a SET LOCAL.
+            return self._send_call(client, found, run)
+
+    def _send_call(self, client: Client, found: FoundTool, run: ToolRun) -> Json:
+        attempt, session, state = self.attempt, self.step.session, dispatch_state(run.ctx)
         # Set before the check, for a thread that cancels the step just now.
         was_called, attempt.was_called = attempt.was_called, True
         if self.step.cancelled:
             attempt.was_called = was_called
             raise ClaimLost
         attempt.tool_result = attempt.tool_error = None
+        state.answers, state.questions_asked = self.step.row.answers or [], 0
         try:
             with commits_as_savepoints(session) if attempt.policy.atomic else nullcontext():
                 result = client.call_tool(found.tool, run.arguments)
-                if failure := dispatch_state(ctx).failure:
+                if failure := state.failure:
                     raise failure
                 session.flush()
         except FAILURES as error:
             # A toolset's own exception is the cause of the error that it answered with.
-            failure = dispatch_state(ctx).failure
+            failure = state.failure
             attempt.tool_error = failure or error
             if isinstance(error, McpError) and not attempt.is_remote and not failure:
                 attempt.tool_error = ToolError(str(error))  # The toolset refused the request.
             self.step.roll_back()
             raise attempt.tool_error from attempt.tool_error.__cause__
         finally:
-            self.session_state = client.state
+            self.session_state, state.answers = client.state, None
         return result | {"isError": result.get("isError") is True}
 
     def _guard(self, layer: Middleware[ToolRun], run: ToolRun, call_next: Next[ToolRun]) -> None:

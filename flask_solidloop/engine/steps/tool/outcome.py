@@ -1,14 +1,17 @@
 """The outcome of an attempt at a tool call, and the one function that applies it."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from flask_solidloop.agent import Delegation
-from flask_solidloop.content import Content
+from flask_solidloop.content import Content, storable_json
+from flask_solidloop.delegation import Delegation
 from flask_solidloop.engine.state import call_transitions, starts, transitions
 from flask_solidloop.engine.state.change import Change
+from flask_solidloop.engine.steps.tool.key_request import KeyRequest, apply_request
 from flask_solidloop.engine.throttling.reservations import LONGEST_WAIT
-from flask_solidloop.mcp.results import content_blocks
+from flask_solidloop.mcp.questions import Asking
+from flask_solidloop.mcp.results import content_blocks, error_result, tool_result
+from flask_solidloop.store.queries import messages
 from flask_solidloop.store.queries.rows import CallRow
 from flask_solidloop.store.states import CallStatus, Reason
 
@@ -42,12 +45,19 @@ class ToolOutcome:
     waitlist: str | None = None
     """That of the limit for which a pending call waits."""
     timeout: float | None = None
-    """Seconds that a deferred call may wait."""
+    """Seconds that a parked call may wait."""
+    otherwise: dict[str, Any] | None = field(default=None, repr=False)
+    """The MCP result that a deferred call gets then."""
     asks_person: bool | None = None
     """Whether a person or the model is told when that time is up."""
     arguments: str | None = field(default=None, repr=False)
     """The JSON that a person is asked to approve."""
-    delegation: Delegation | None = None
+    preview: str | None = field(default=None, repr=False)
+    """What that person reads."""
+    asking: Asking | None = field(default=None, repr=False)
+    delegation: Delegation | None = field(default=None, repr=False)
+    key: KeyRequest | None = None
+    """The business key that a pending call needs before it may run."""
 
     pause: str | None = None
     """Why a middleware pauses the loop."""
@@ -70,7 +80,9 @@ def apply_outcome(change: Change, call: CallRow, outcome: ToolOutcome, seconds: 
     if outcome.error:
         call.error = transitions.error_text(outcome.error)
 
-    if not _is_superseded(outcome) or not call_transitions.use_outside_result(change, call):
+    if outcome.key:
+        apply_request(change, call, outcome.key)
+    elif not _is_superseded(outcome) or not call_transitions.use_outside_result(change, call):
         _set_status(change, call, outcome)
 
     if outcome.failure:
@@ -86,7 +98,9 @@ def _is_superseded(outcome: ToolOutcome) -> bool:
 
 
 def _set_status(change: Change, call: CallRow, outcome: ToolOutcome) -> None:
-    if outcome.settlement:
+    if outcome.delegation and outcome.delegation.to.hand_over:
+        _hand_over(change, call, outcome.delegation.to.agent.name)
+    elif outcome.settlement:
         result = outcome.settlement
         if call.outside_result and outcome.lost_writes:
             note = content_blocks("This result has come for it from outside:")
@@ -99,12 +113,32 @@ def _set_status(change: Change, call: CallRow, outcome: ToolOutcome) -> None:
         if outcome.waitlist:
             change.add_to_waitlist(call, outcome.waitlist, LONGEST_WAIT)
     else:
-        if outcome.status is CallStatus.AWAITING_APPROVAL:
-            call.approved, call.decided_by, call.decided_at = False, None, None
-            call.filled_arguments = outcome.arguments or call.filled_arguments
-        if task := outcome.delegation:
-            parent = change.loops[call.loop_id]
-            call.child_id = starts.start_child(change, parent, task.agent, task.task).id
-        call_transitions.park(change, call, outcome.status)
-        call.expires_at = None if outcome.timeout is None else change.after(outcome.timeout)
-        call.asks_person = outcome.asks_person
+        _park(change, call, outcome)
+
+
+def _park(change: Change, call: CallRow, outcome: ToolOutcome) -> None:
+    loop = change.loops[call.loop_id]
+    if outcome.status is CallStatus.AWAITING_APPROVAL:
+        call.approved, call.decided_by, call.decided_at = False, None, None
+        call.filled_arguments = outcome.arguments or call.filled_arguments
+        if outcome.preview not in (None, call.preview):
+            call.earlier_preview, call.preview = call.preview, outcome.preview
+    if delegation := outcome.delegation:
+        files = messages.attached(change.connection, loop.id) if delegation.to.attachments else []
+        task: Content = [delegation.task, *files] if files else delegation.task
+        call.child_id = starts.start_child(change, loop, delegation.to.agent, task).id
+    call_transitions.park(change, call, outcome.status, outcome.timeout)
+    call.asks_person, call.otherwise = outcome.asks_person, outcome.otherwise
+    if asking := outcome.asking:
+        call.question, call.answers = storable_json(asdict(asking.question)), asking.answers
+
+
+def _hand_over(change: Change, call: CallRow, agent: str) -> None:
+    """The turn's other calls are this agent's, so the next one takes over when they have closed."""
+    loop = change.loops[call.loop_id]
+    if loop.next_agent:
+        result = error_result(f"The conversation goes to {loop.next_agent} already.")
+    else:
+        loop.next_agent = agent
+        result = tool_result(f"The conversation has been handed over. You are {agent} now.")
+    call_transitions.settle(change, call, result)

@@ -35,6 +35,7 @@ class ToolStep(Step[CallRow, ToolOutcome]):
 
     tool_run: ToolRun | None = None
     layers: ToolLayers | None = None
+    _approval_timeout: float | None = None
     _has_finished = _has_written = False
     """Whether the layers have ended in an outcome, and whether that comes with database writes."""
 
@@ -53,14 +54,18 @@ class ToolStep(Step[CallRow, ToolOutcome]):
     def work(self) -> ToolOutcome:
         if subject_is_deleted(self.agent):
             return decide.without_subject()
+        if self.row.is_answer:  # A held answer has been approved.
+            return ToolOutcome(CallStatus.COMPLETED, in_doubt=False)
+        self._approval_timeout = setting(self.agent, "approval_timeout")
         call, ctx, found = self.row, ToolContext(self), None
         if not call.settlement:
-            try:
-                found = self._find_tool(ctx)
-            except ToolError as error:
-                return decide.after_invalid_call(self.attempt, error)
-            if refusal := admission.refusal(call, found, self.attempt, ctx):
-                return refusal
+            with self.runtime.context_of(self.agent):
+                try:
+                    found = self._find_tool(ctx)
+                except ToolError as error:
+                    return decide.after_invalid_call(self.attempt, error)
+                if refusal := admission.refusal(call, self.loop.tenant, found, self.attempt, ctx):
+                    return refusal
 
         stack = copy(self.runtime.tool_middlewares)
         self.agent.configure_tool_middlewares(stack)
@@ -92,7 +97,10 @@ class ToolStep(Step[CallRow, ToolOutcome]):
         return found
 
     def apply(self, change: Change, row: CallRow, outcome: ToolOutcome) -> None:
-        outcome = replace(outcome, was_attempt=self.attempt.was_called)
+        outcome = replace(outcome, was_attempt=self.attempt.was_called and not outcome.asking)
+        if outcome.status is CallStatus.AWAITING_APPROVAL:
+            outcome = replace(outcome, timeout=self._approval_timeout)
+        row.read_only |= self.attempt.policy.read_only
         apply_outcome(change, row, outcome, self.elapsed)
 
     def record(self, change: Change, loop: LoopRow, *, late: bool) -> None:

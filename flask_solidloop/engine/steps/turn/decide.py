@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from flask_solidloop.engine.runtime.agent_settings import TurnSettings
@@ -81,6 +81,13 @@ def after_reply(attempt: Attempt, request: ModelRequest, reply: Reply) -> TurnOu
         return Failed(Reason.REFUSED, f"A middleware answered: {reply.content}")
     is_last_try = attempt.invalid_answers >= MAX_INVALID_ANSWERS
     return Replied(reply, output=value, correction=correction, is_last_try=is_last_try)
+
+
+def revising(attempt: Attempt, replied: Replied, why: str) -> TurnOutcome:
+    """`check_output` has sent the answer back."""
+    if not _is_by_model(attempt, replied.reply):
+        return Failed(Reason.REFUSED, f"A middleware's answer did not pass check_output: {why}")
+    return replace(replied, correction=f"{why}\nThe user has not seen that answer. Answer again.")
 
 
 def after_provider_error(attempt: Attempt, provider: Provider, error: ProviderError) -> TurnOutcome:

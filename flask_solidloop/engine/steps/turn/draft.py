@@ -99,19 +99,10 @@ class Draft:
         transitions.spend(change, loop, self.seconds, *self.spent)
 
     def complete(
-        self,
-        change: Change,
-        loop: LoopRow,
-        reply: Reply,
-        *,
-        is_checkpoint: bool = False,
-        output: object = None,
+        self, change: Change, loop: LoopRow, reply: Reply, *, output: object = None, **flags: Any
     ) -> None:
-        """End the turn, and store the reply as a message of the history or as its checkpoint."""
-        columns = self._columns(change, reply) | {
-            "hidden": is_checkpoint,
-            "is_checkpoint": is_checkpoint,
-        }
+        """End the turn, and store the reply. It enters the history unless `flags` hide it."""
+        columns = self._columns(change, reply) | {"hidden": False, **flags}
         columns |= {"native": storable_json(reply.native), "output": storable_json(output)}
         messages.update(change.writes, self.id, status=MessageStatus.COMPLETED, **columns)
         loop.failures = loop.reclaims = 0

@@ -32,7 +32,7 @@ def initialize(step: Step[LoopRow, Any], history: LoopHistory, mcp_log: McpLog) 
     agent, ctx, controls = step.agent, LoopContext(step.agent), list[Control]()
     servers = servers_of(agent)
     has_hook = bool(servers) and overrides(type(agent), "on_mcp_session")
-    prompt = None if has_hook else setting(agent, "system_prompt")
+    prompt = None if has_hook else _read_prompt(step)
 
     # A session that has been used may hold state on its server, such as a browser or a login.
     was_used = servers and (has_hook or step.loop.steps)
@@ -41,7 +41,7 @@ def initialize(step: Step[LoopRow, Any], history: LoopHistory, mcp_log: McpLog) 
     for server in servers.values():
         commit_keeping_rows(step.session)
         client = Client(server, ctx, mcp_log.recorder(server.name), states.get(server.name))
-        with ctx.raising_transient_errors():
+        with step.runtime.context_of(agent), ctx.raising_transient_errors():
             state, listed = client.connect()
         found.append((server, server.offer(listed), state))
     require_unique_names((server.name, tools) for server, tools, _ in found)
@@ -69,7 +69,7 @@ def initialize(step: Step[LoopRow, Any], history: LoopHistory, mcp_log: McpLog) 
     if has_hook:
         with holding_controls(step.loop, controls):
             _run_hook(step, history)
-        prompt = setting(agent, "system_prompt")  # The hook may have fetched what it is made of.
+        prompt = _read_prompt(step)  # The hook may have fetched what it is made of.
         _commit_within_turn(step, store_prompt)
 
 
@@ -84,6 +84,12 @@ def require_unique_names(offers: Iterable[tuple[str, list[OfferedTool]]]) -> Non
                     "one of them a prefix=, or leave the tool out with tools=."
                 )
             owners[tool.name] = server
+
+
+def _read_prompt(step: Step[LoopRow, Any]) -> str | None:
+    with step.runtime.context_of(step.agent):
+        prompt: str | None = setting(step.agent, "system_prompt")
+    return prompt
 
 
 def _run_hook(step: Step[LoopRow, Any], history: LoopHistory) -> None:

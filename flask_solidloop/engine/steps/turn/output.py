@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from flask_solidloop.agent import describe_validation_error
+from flask_solidloop.delegation import describe_validation_error
 from flask_solidloop.engine.steps.turn import stored_output
 from flask_solidloop.llm.arguments import parse_arguments
 

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from pydantic_core import to_json
 
-from flask_solidloop.content import Document, Image, attachments_of, inlined, text_of
+from flask_solidloop.content import Document, Image, attachments_of, inlined, parts_of, text_of
 from flask_solidloop.engine.runtime.history_cache import LoopHistory
 from flask_solidloop.engine.steps.turn.deferred_calls import with_calls_wrapped
 from flask_solidloop.llm.chat import ChatMessage, ToolSpec
@@ -35,11 +35,13 @@ class PromptHistory:
             if not tool.is_deferred
         ]
         self._sessions = history.sessions
-        self.checkpoint = history.checkpoint
+        self.checkpoint, self._was_handed_over = history.checkpoint, history.was_handed_over
         self.entries = _with_results_cut(history.entries, window) if window else history.entries
 
     def messages(self) -> list[ChatMessage]:
         messages = with_calls_wrapped([entry.message for entry in self.entries], self._sessions)
+        if self._was_handed_over and not self.tools:
+            messages = [_without_calls(message) for message in messages]
         if self.checkpoint:
             summary = f"{SUMMARY_FOLLOWS}\n\n{self.checkpoint.message.content}"
             messages.insert(0, ChatMessage("user", summary))
@@ -55,6 +57,15 @@ class PromptHistory:
             tokens += tokens_of(entry.message)
         tokens += tokens_of(self.checkpoint.message) if self.checkpoint else 0
         return tokens + tokens_in(self.system or "") + len(to_json(self.tools)) // BYTES_PER_TOKEN
+
+
+def _without_calls(message: ChatMessage) -> ChatMessage:
+    """A call or its result as text, since a provider may refuse them in a request with no tools."""
+    if call := message.answers:
+        return ChatMessage("user", [f"[Result of {call.name}]", *parts_of(message.content)])
+    if made := [f"[Called {call.name} with {call.arguments}]" for call in message.tool_calls]:
+        return ChatMessage("assistant", "\n".join([text_of(message.content), *made]).strip())
+    return message
 
 
 def shortened(text: str, tokens: int) -> str:

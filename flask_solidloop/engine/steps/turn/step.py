@@ -3,7 +3,7 @@
 from copy import copy
 from dataclasses import replace
 
-from flask_solidloop.agent import subject_is_deleted
+from flask_solidloop.agent import overrides, subject_is_deleted
 from flask_solidloop.engine.runtime import failures
 from flask_solidloop.engine.runtime.agent_settings import TurnSettings
 from flask_solidloop.engine.runtime.logs import logger
@@ -11,7 +11,7 @@ from flask_solidloop.engine.state import transitions
 from flask_solidloop.engine.state.change import Change
 from flask_solidloop.engine.steps.base import Step
 from flask_solidloop.engine.steps.mcp_log import McpLog
-from flask_solidloop.engine.steps.turn import decide
+from flask_solidloop.engine.steps.turn import checks, decide
 from flask_solidloop.engine.steps.turn.admission import Admission
 from flask_solidloop.engine.steps.turn.draft import Draft
 from flask_solidloop.engine.steps.turn.layers import TurnLayers
@@ -19,6 +19,7 @@ from flask_solidloop.engine.steps.turn.outcome import (
     Failed,
     HandedBack,
     Paused,
+    Replied,
     Retry,
     TurnOutcome,
     apply_outcome,
@@ -48,11 +49,15 @@ class TurnStep(Step[LoopRow, TurnOutcome]):
         attempt = decide.Attempt(
             settings, loop.failures, loop.invalid_answers, loop.quirks, loop.outage_since
         )
+        agent_class = type(self.agent)
+        if overrides(agent_class, "check_input") and (refused := checks.check_input(self, attempt)):
+            return refused
         admission = Admission(self, attempt, draft)
 
         stack = copy(self.runtime.llm_middlewares)
         self.agent.configure_llm_middlewares(stack)
-        if holds_text(stack):
+        checks_output = overrides(agent_class, "check_output")
+        if checks_output or holds_text(stack):
             draft.hold_text()
         self._layers = layers = TurnLayers(
             self, stack, attempt, admission, self.history, draft, self._mcp_log
@@ -69,7 +74,10 @@ class TurnStep(Step[LoopRow, TurnOutcome]):
         if not draft.was_sent and reply.usage:
             draft.charge(turn.provider, reply.usage, reply.model)
         reply.model = reply.model or turn.provider.model
-        return decide.after_reply(attempt, turn.request, reply)
+        outcome = decide.after_reply(attempt, turn.request, reply)
+        if checks_output and isinstance(outcome, Replied):
+            return checks.check_output(self, attempt, outcome)
+        return outcome
 
     def apply(self, change: Change, row: LoopRow, outcome: TurnOutcome) -> None:
         if self.preempted and isinstance(outcome, Failed):

@@ -1,0 +1,46 @@
+"""A tool's `key=`: among all loops of a tenant, one call at a time has a key, and one succeeds.
+
+A call takes its key in a commit of its own, before it runs, so a worker's death never parts the
+key's row from the call's. Only that call's loop changes the row afterwards.
+"""
+
+import json
+from uuid import UUID, uuid5
+
+from sqlalchemy.orm import Session
+
+from flask_solidloop.engine.state.change import Change
+from flask_solidloop.store.queries import business_keys, waitlists
+from flask_solidloop.store.queries.rows import CallRow
+from flask_solidloop.store.states import CallStatus, WaitingFor
+
+_NAMESPACE = UUID("3b0c5f0e-6d52-4c0b-9a55-1f7f6a1c2d84")  # Stored keys depend on it.
+
+
+def digest_of(tenant: str | None, key: str) -> UUID:
+    return uuid5(_NAMESPACE, json.dumps([tenant, key]))
+
+
+def waitlist_of(key: UUID) -> str:
+    return f"{WaitingFor.RESULT} {key}"
+
+
+def note_outcome(change: Change, call: CallRow) -> None:
+    """Call it when a call with a key closes. If its outcome is unknown, it keeps the key."""
+    if call.status is CallStatus.COMPLETED and call.attempts:
+        business_keys.update_own(change.connection, call.id, {"has_succeeded": True})
+    elif not call.in_doubt:
+        release(change, call)
+    change.runtime.throttling.has_news.set()
+
+
+def release(change: Change, call: CallRow) -> None:
+    business_keys.update_own(change.connection, call.id, {"call_id": None})
+    call.has_key = False
+
+
+def wake_waiters(session: Session) -> None:
+    """Wake the calls that wait for a key whose own call is no longer under way."""
+    for key in business_keys.take_awaited(session.connection()):
+        if not waitlists.wake_all(session, waitlist_of(key)):
+            business_keys.update(session.connection(), key, has_waiters=True)
