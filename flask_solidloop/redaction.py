@@ -157,7 +157,9 @@ class Redactor:
 
     def headers(self, headers: Mapping[str, str]) -> dict[str, str]:
         return {
-            name.lower(): MASK
+            name.lower(): f"Basic {MASK}"
+            if name.lower() == "authorization" and value.startswith("Basic ")
+            else MASK
             if _SENSITIVE.search(name) or self._own.get(name.lower()) == value
             else self.body(value)
             for name, value in headers.items()

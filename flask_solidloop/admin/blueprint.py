@@ -21,13 +21,14 @@ ID = f"int(max={2**63 - 1})"
 
 HEADERS = {
     "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
         "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
+    "SolidLoop-Admin": "1",  # By this the page's script tells our answers from a login form.
 }
 
 pages = rights.GuardedBlueprint("solidloop", __name__, static_folder="static")

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from flask_solidloop.admin import formats, rights
 from flask_solidloop.admin.rendering import db
-from flask_solidloop.admin.selects import message
+from flask_solidloop.admin.selects import CUT_OFF, message
 from flask_solidloop.store.models.base import NOW
 
 RANGES = {
@@ -26,11 +26,12 @@ _EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 
 _IS_VISIBLE = """(CAST(:tenants AS text[]) IS NULL OR EXISTS (
     SELECT FROM solid_loop.loops WHERE id = loop_id AND tenant = ANY (CAST(:tenants AS text[]))))"""
+_HAS_FAILED = "status = 'failed' AND coalesce(error, '') <> ALL (:cut_off)"
 # Of each `stride` runs of ten ids, one at a scattered place. Neighbours share a page on disk.
 # A fork's copies have no duration, and are no turns.
 _TURNS = sa.text(f"""
     SELECT date_bin(:width, created_at, :since) AS bar, count(*) AS turns, sum(cost) AS cost,
-           count(*) FILTER (WHERE status = 'failed') AS failures,
+           count(*) FILTER (WHERE {_HAS_FAILED}) AS failures,
            percentile_cont(ARRAY[0.5, 0.95]) WITHIN GROUP (ORDER BY duration)
                FILTER (WHERE status = 'completed') AS latency
     FROM solid_loop.messages
@@ -43,7 +44,7 @@ _TURNS = sa.text(f"""
 _FAILURES = sa.text(f"""
     SELECT date_bin(:width, created_at, :since) AS bar, count(*) AS failures
     FROM (SELECT created_at FROM solid_loop.messages
-          WHERE status = 'failed' AND id >= :first AND {_IS_VISIBLE} LIMIT :most) AS failed
+          WHERE {_HAS_FAILED} AND id >= :first AND {_IS_VISIBLE} LIMIT :most) AS failed
     GROUP BY ROLLUP (1)""")
 
 
@@ -107,7 +108,7 @@ def charts(range_name: str) -> tuple[list[Chart], int]:
     stride = (last - first) // MAX_MESSAGES + 1
     scope = {"width": width, "since": since, "first": first, "last": last, "stride": stride}
     tenants = rights.operator().tenants
-    scope["tenants"] = None if tenants is None else sorted(tenants)
+    scope |= {"tenants": None if tenants is None else sorted(tenants), "cut_off": CUT_OFF}
     times = [since.astimezone(UTC) + index * width for index in range(count)]
     turns = Series(_by_bar(_TURNS, scope), times, stride)
     failed = _by_bar(_FAILURES, scope | {"most": MAX_MESSAGES})

@@ -1,20 +1,23 @@
-"""How numbers, times and JSON are written on a page."""
+"""How numbers, times and advice are written on a page."""
 
-import json
-import re
-import unicodedata
-from contextlib import suppress
+from collections.abc import Callable
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
 from markupsafe import Markup
 
-from flask_solidloop import exact_json
+from flask_solidloop.admin.json_text import as_sent, pretty, readable
 
 NOTHING = "\N{EN DASH}"
 
-_NOT_ASCII = re.compile(r"[^\x00-\x7e]")
+_ADVICE = {
+    "Call unfreeze() first.": "Unfreeze it first.",
+    "Reopen it with send().": "Send it a message to reopen it.",
+    "resume() allows as many again.": "Resume it to allow as many again.",
+    "resume(budget=Budget(...)) allows more.": "Resume it with a larger budget to allow more.",
+    "then resume() the loop": "then resume the loop",
+}
 
 
 def number(value: float | None) -> str:
@@ -26,7 +29,7 @@ def money(dollars: Decimal | float | None) -> str:
         return NOTHING
     if 0 < dollars < 0.0001:
         return "<$0.0001"
-    return f"${dollars:,.4f}" if 0 < dollars < 0.1 else f"${dollars:,.2f}"
+    return f"${dollars:,.4f}" if 0 < float(dollars) < 0.1 else f"${dollars:,.2f}"
 
 
 def span(seconds: float | None) -> str:
@@ -53,28 +56,14 @@ def words(name: object) -> str:
     return str(name).replace("_", " ")
 
 
-def pretty(value: Any) -> str:
-    """Indents a JSON object or array. Other text is not parsed, or "1.10" would become 1.1."""
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        with suppress(ValueError):
-            value = exact_json.loads(value)
-    text = value if isinstance(value, str) else _indented(value)
-    return _NOT_ASCII.sub(_spelled_out, text)
+def without_python(text: str) -> str:
+    """An engine's message, with its advice to call a method put in terms of the page's buttons."""
+    for python, plain in _ADVICE.items():
+        text = text.replace(python, plain)
+    return text
 
 
-def _indented(value: Any) -> str:
-    """On one line, if it nests so deeply that nearly all of it would be indentation."""
-    compact, indented = exact_json.dumps(value), exact_json.dumps(value, indent=2)
-    return indented if len(indented) <= 1000 + 10 * len(compact) else compact
-
-
-def _spelled_out(found: re.Match[str]) -> str:
-    """Escape a character that is invisible or reorders text: an approver must see it."""
-    mark = found[0]
-    is_unseen = unicodedata.category(mark)[0] == "C" or "VARIATION SEL" in unicodedata.name(
-        mark, ""
-    )
-    return json.dumps(mark)[1:-1] if is_unseen else mark
-
-
-FILTERS = {each.__name__: each for each in (number, money, span, moment, words, pretty)}
+FILTERS: dict[str, Callable[[Any], Any]] = {
+    each.__name__: each
+    for each in (number, money, span, moment, words, without_python, as_sent, pretty, readable)
+}

@@ -16,6 +16,7 @@ from flask_solidloop.limits import Budget
 from flask_solidloop.mcp.protocol import Json, member
 
 MAX_FIELDS = 100
+ANY = "text or JSON"
 
 # A browser sends a number as it was typed: `.5`, `007`, `1e6`.
 _NUMBER = re.compile(r"-?(\d{1,30}(\.\d{0,30})?|\.\d{1,30})(e[-+]?\d{1,2})?", re.ASCII | re.I)
@@ -75,7 +76,7 @@ def _amount(name: str) -> Decimal | None:
 class Field:
     name: str
     kind: str
-    """A JSON Schema type. Every kind but `string` is typed as JSON."""
+    """A JSON Schema type, or `ANY`. Every other kind but `string` is typed as JSON."""
     is_required: bool
     about: str
     choices: list[str]
@@ -91,12 +92,13 @@ def fields_of(schema: Json) -> list[Field]:
         inner = (
             member(schema.get("$defs"), str(inner.get("$ref")).removeprefix("#/$defs/")) or inner
         )
-        kind = inner.get("type")
-        kind = kind if isinstance(kind, str) else "JSON"
+        kinds = _types(inner)
+        kind = kinds[0] if len(kinds) == 1 else ANY if "string" in kinds or not kinds else "JSON"
         listed = [True, False] if kind == "boolean" else inner.get("enum")
         choices = [
             each if kind == "string" else json.dumps(each)
             for each in (listed if isinstance(listed, list) else [])
+            if each is not None
         ]
         is_required = isinstance(required, list) and name in required
         fields.append(Field(name, kind, is_required, str(own.get("description", "")), choices))
@@ -117,9 +119,32 @@ def arguments_for(schema: Json) -> Json:
             arguments[field.name] = (
                 int(number) if number == int(number) else exact_json.parse_float(str(number))
             )
+        elif field.kind == ANY and text:
+            arguments[field.name] = _json_or_text(text)
         elif text.strip():
             arguments[field.name] = json_value(text, field.name)
     return arguments
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return exact_json.loads(text)
+    except ValueError:
+        return text
+
+
+def _types(schema: Json) -> list[str]:
+    """Those that it allows besides null, by a list of types or of options."""
+    options = schema.get("anyOf")
+    found: list[Any] = []
+    for option in options if isinstance(options, list) else [schema]:
+        given = (
+            option.get("type", "JSON" if option is not schema else [])
+            if isinstance(option, dict)
+            else []
+        )
+        found += given if isinstance(given, list) else [given]
+    return [kind for kind in dict.fromkeys(map(str, found)) if kind != "null"]
 
 
 def _sole_option(schema: Json) -> Json:

@@ -32,6 +32,8 @@ class Filter:
     choices: Sequence[str] = ()
     is_indexed: bool | Collection[str] = False
     """Or the choices for which it is."""
+    note: str = ""
+    """What the page says while it is in use."""
 
     def has_index(self) -> bool:
         if isinstance(self.is_indexed, bool):

@@ -10,15 +10,19 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from sqlalchemy.orm import Session
 
 from flask_solidloop.admin import formats, rights
+from flask_solidloop.admin.json_text import looks_like_json
 from flask_solidloop.admin.markdown import markdown
 from flask_solidloop.content import storable
 from flask_solidloop.engine.runtime import current_runtime
+from flask_solidloop.mcp.protocol import MODERN_VERSION
 from flask_solidloop.store.models import Base, Loop
 from flask_solidloop.store.queries import actions
 
 Model = TypeVar("Model", bound=Base)
 
 LONGEST_RECORD = 200
+PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+"""The types that a page shows. Any other, SVG above all, could carry a script."""
 
 # Not bound to the app, which may have its own.
 htmx = flask_htmx.HTMX()
@@ -32,6 +36,9 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters.update(formats.FILTERS, markdown=markdown)
+_templates.tests.update(
+    json=looks_like_json, picture=PICTURES.__contains__, sessionless=MODERN_VERSION.__eq__
+)
 _templates.globals.update(
     url_for=url_for, request=request, operator=rights.operator, may=rights.may
 )
@@ -60,6 +67,7 @@ def render(template: str, **values: Any) -> str:
 
 def problem(text: str, status: int) -> ResponseReturnValue:
     """Respond with an error. After an action it shows over the page, which keeps what was typed."""
+    text = formats.without_python(text)
     if htmx:
         return Response(text, status, mimetype="text/plain")
     return render("problem.html", text=text, status=status), status

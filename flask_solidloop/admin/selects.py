@@ -20,6 +20,22 @@ HAS_RUN = call.attempts > 0
 
 IS_UNDECIDED = call.status.in_(["awaiting_approval", "interrupted", "deferred"])
 
+# `engine/state/` writes these errors. Neither the model nor its provider is at fault.
+CUT_OFF = [
+    "The loop paused during this turn.",
+    "The loop was stopped during this turn.",
+    "Its worker shut down.",
+]
+WAS_CUT_OFF = message.error.in_(CUT_OFF)
+
+EVENT_LINKS = {
+    "loop": event.loop_id,
+    "client": event.inbound_session_id,
+    "server": event.mcp_session_id,
+    "message": event.message_id,
+    "call": event.tool_call_id,
+}
+
 _LONGEST_UNREAD = 4000
 _USAGE_COLUMNS = ("tokens_prompt", "tokens_completion", "tokens_cached", "cost")
 
@@ -48,18 +64,24 @@ def messages(length: int) -> sa.Select[Any]:
         *message["model", "ttft", "tps", "duration", "due_at", "created_at", *_USAGE_COLUMNS],
         head(message.text, length).label("text"),
         sa.func.octet_length(message.text).label("bytes"),
+        WAS_CUT_OFF.label("was_cut_off"),
     )
     if length == LINE:
         first = sa.select(call.name).where(call.message_id == message.id).order_by(call.position)
-        return columns.add_columns(first.limit(1).scalar_subquery().label("called"))
-    is_attachment = sa.cast('$[*] ? (@.type() == "object")', JSONPATH)
-    attachments = sa.func.jsonb_path_query_array(sa.cast(message.parts, JSONB), is_attachment)
+        called = first.limit(1).scalar_subquery().label("called")
+        return columns.add_columns(called, message.parts.is_not(None).label("has_files"))
     return columns.add_columns(
         *message["error", "meta", "is_estimate", "citations", "provider_calls"],
+        sa.extract("epoch", NOW - message.created_at).label("age"),
         head(message.reasoning, length).label("reasoning"),
         sa.func.length(message.reasoning).label("reasoning_length"),
-        attachments.label("attachments"),
+        _attachments().label("attachments"),
     )
+
+
+def _attachments() -> sa.ColumnElement[Any]:
+    is_attachment = sa.cast('$[*] ? (@.type() == "object")', JSONPATH)
+    return sa.func.jsonb_path_query_array(sa.cast(message.parts, JSONB), is_attachment)
 
 
 def calls(length: int) -> sa.Select[Any]:
@@ -82,6 +104,7 @@ def calls(length: int) -> sa.Select[Any]:
         return columns
     return columns.add_columns(
         call.approved,
+        _attachments().label("result_files"),
         head(sa.cast(call.outside_result, sa.Text), length).label("outside_result"),
         _messages_since().label("messages_since"),
         sa.func.concat_ws(
@@ -108,6 +131,16 @@ def events() -> sa.Select[Any]:
         *event["id", "kind", "label", "loop_id", "by", "status_code", "duration", "created_at"],
         head(event.error, LINE).label("error"),
     )
+
+
+def blocks_its_parent() -> sa.ColumnElement[bool]:
+    """A paused child whose parent waits for it. Only a person can make either go on."""
+    parent = table_of(Loop).alias()
+    is_awaited = sa.exists().where(
+        *(parent.c.id == loop.parent_id, parent.c.status == "waiting"),
+        *(call.loop_id == parent.c.id, call.status == "delegated", call.child_id == loop.id),
+    )
+    return (loop.status == "paused") & is_awaited.correlate(table_of(Loop))
 
 
 def given_up_hooks() -> sa.Select[Any]:

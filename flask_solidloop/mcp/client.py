@@ -24,6 +24,8 @@ logger = logging.getLogger("flask_solidloop")
 MAX_PAGES = 1000
 MAX_ROUNDS = 10
 
+_LISTED_AS = {"resources/templates": "resourceTemplates"}
+
 
 class Client:
     """Makes one loop's requests to one server, and connects first if it has no `state`.
@@ -83,6 +85,9 @@ class Client:
     def list_resources(self) -> list[Json]:
         return self._list("resources", key="uri")
 
+    def list_resource_templates(self) -> list[Json]:
+        return self._list("resources/templates", key="uriTemplate")
+
     def read_resource(self, uri: str) -> Json:
         return self._complete("resources/read", {"uri": uri})
 
@@ -113,7 +118,7 @@ class Client:
                     if error.code != Code.METHOD_NOT_FOUND or declared:
                         raise
                     return []
-                listed, cursor = page.get(kind), page.get("nextCursor")
+                listed, cursor = page.get(_LISTED_AS.get(kind, kind)), page.get("nextCursor")
                 for entry in listed if isinstance(listed, list) else []:
                     if _has_texts(entry, "name", key):
                         entries[entry[key]] = entry

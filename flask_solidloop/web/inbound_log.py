@@ -15,7 +15,7 @@ from flask_solidloop.mcp import protocol
 from flask_solidloop.mcp.connection import address
 from flask_solidloop.redaction import Redactor, WireRecord
 from flask_solidloop.store.queries import events
-from flask_solidloop.store.queries.batch import Batch
+from flask_solidloop.store.queries.batch import Batch, resolved
 from flask_solidloop.store.states import EventKind
 from flask_solidloop.web.auth import Caller
 
@@ -70,6 +70,7 @@ class InboundEvent:
     started: float = field(default_factory=time.perf_counter)
     caller: Caller | None = None
     session_id: int | None = None
+    event_id: int | None = None
     body: bytes = b""
     message: Any = None
 
@@ -104,7 +105,8 @@ class InboundEvent:
         }
         label = brief(f"{method} {name}".strip())
         with Batch(connection) as batch:
-            events.log(batch, EventKind.INBOUND, record, links, label=label)
+            logged = events.log(batch, EventKind.INBOUND, record, links, label=label)
+        self.event_id = resolved(logged.event_id)
 
     def _subject(self) -> tuple[str, str]:
         if not protocol.is_request(self.message):

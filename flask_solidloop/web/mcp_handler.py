@@ -29,7 +29,7 @@ from flask_solidloop.mcp.tool import Tool
 from flask_solidloop.redaction import Redactor
 from flask_solidloop.store.host_session import commits_as_savepoints
 from flask_solidloop.store.queries import inbound_sessions
-from flask_solidloop.web import auth, mcp_request
+from flask_solidloop.web import auth, mcp_request, sessionless_clients
 from flask_solidloop.web.inbound_log import InboundEvent, RefusalLogLimit
 from flask_solidloop.web.mcp_request import refusal
 
@@ -121,10 +121,16 @@ class McpHandler:
             raise refusal(400, "This is not a JSON-RPC 2.0 request.")
         else:
             modern = mcp_request.is_modern(message, request)
-            if not modern and message["method"] != "initialize":
+            if modern:
+                digest = self._digest(caller, sessionless_clients.key_of(message))
+                self._session = inbound_sessions.find_session(self._db.connection(), digest)
+                entry.session_id = self._session.id if self._session else None
+            elif message["method"] != "initialize":
                 self._join_session(caller)
             response = _response(*self._answer(message, caller, modern))
-            if self._session and message["method"] == "initialize":
+            if modern and not self._session:
+                sessionless_clients.register(self._db, digest, entry)
+            elif not modern and self._session and message["method"] == "initialize":
                 response.headers[headers.SESSION] = str(self._session_id)
         self._note_use()
         return response

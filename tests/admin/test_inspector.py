@@ -124,3 +124,31 @@ def test_a_form_takes_an_enum_and_numbers_as_a_browser_sends_them(site, admin, i
     typed = {"size": "large", "spare": "small", "kilos": ".5", "count": "007"}
     answer = ask("tools", name="pack", **{f"field.{name}": text for name, text in typed.items()})
     assert answer.startswith("ok large small 0.5 7")
+
+
+def test_templates_are_listed_and_an_exception_has_its_traceback(site, inspect):
+    @site.tools.resource("shop://orders/{number}")
+    def order(number: int):
+        return 10 // number
+
+    site.tools.tool(lambda: {}["lost key"], name="broken")
+    _, ask = inspect(site.tools)
+    assert "order shop://orders/{number} template" in ask("offers")
+    assert ask("resources", uri="shop://orders/5").startswith("ok 2")
+    assert "10 // number" in ask("resources", uri="shop://orders/0")
+    answer = ask("tools", name="broken")
+    assert "KeyError: 'lost key'" in answer
+    assert "test_inspector.py" in answer
+
+
+def test_text_needs_no_quotes_where_a_type_allows_it(site, inspect):
+    @site.tools.tool
+    def note(text: str | None, code: str | int, count: int | None = None):
+        return repr([text, code, count])
+
+    schema = {"type": "object", "properties": {"text": {"type": ["string", "null"]}}}
+    site.tools.tool(lambda text: repr(text), name="listed", input_schema=schema)
+    _, ask = inspect(site.tools)
+    typed = {"field.text": "12", "field.code": "A-7", "field.count": "007"}
+    assert ask("tools", name="note", **typed).startswith("ok ['12', 'A-7', 7]")
+    assert ask("tools", name="listed", **typed).startswith("ok '12'")

@@ -1,6 +1,6 @@
 """The app that worker processes and web servers run. FLASK_MODEL_URL names its model."""
 
-from flask import Flask
+from flask import Flask, redirect, request
 from flask_sqlalchemy import SQLAlchemy
 from flask_wtf import CSRFProtect
 
@@ -47,6 +47,19 @@ def policy() -> str:
 class Support(Agent):
     provider = Provider("test", base_url=app.config["MODEL_URL"], price=Price(input=3, output=15))
     mcps = [orders]
+
+
+@app.before_request
+def require_sign_in():
+    """A cookie stands for a sign-in that has expired. It holds where to go, or "form"."""
+    if (login := request.cookies.get("login")) and request.endpoint != "sign_in":
+        return sign_in() if login == "form" else redirect(login)
+    return None
+
+
+@app.get("/sign-in")
+def sign_in():
+    return '<link rel="icon" href="data:,"><form><label>Password <input></label></form>'
 
 
 @app.get("/")

@@ -52,4 +52,4 @@ def test_it_lists_and_calls(host, solidloop_database, mode, version):
     with Program(*command, FLASK_SQLALCHEMY_DATABASE_URI=solidloop_database) as gunicorn:
         asyncio.run(use(f"{gunicorn.url}/mcp/shop", mode, version))
     ended = [session.ended_at is not None for session in host.all(McpInboundSession)]
-    assert ended == ([True] if mode == "legacy" else [])
+    assert ended == [mode == "legacy"]

@@ -47,18 +47,34 @@
 
   const UNREACHABLE = "The server cannot be reached. This page may be out of date.";
 
+  const FOREIGN = "That answer was not the admin's. If your sign-in has expired, load the page again.";
+
+  // The host's own `before_request` may answer with its login form, or redirect to one on any site.
+  const isForeign = (xhr) => xhr.status < 400 && !xhr.getResponseHeader("SolidLoop-Admin");
+  async function signInOrTell(text) {
+    const asked = await fetch(location.href, { method: "HEAD", redirect: "manual" }).catch(() => {});
+    if (asked?.type === "opaqueredirect") location.reload();
+    else tell(text);
+  }
+  on("htmx:beforeOnLoad", (event) => {
+    if (!isForeign(event.detail.xhr)) return;
+    event.preventDefault();
+    signInOrTell(FOREIGN);
+  });
+
   on("htmx:afterRequest", ({ detail: { elt, xhr, successful, requestConfig } }) => {
     if (successful) {
       if (requestConfig.verb === "post" || notice.textContent.startsWith(UNREACHABLE)) tell("");
-      if (elt.matches("[data-resets]")) elt.reset();
       if (elt.matches("[data-changes-page]")) htmx.trigger(document.body, "changed");
-    } else if (xhr.status) {
+    } else if (xhr.status === 401) {
+      tell(FOREIGN);
+    } else if (xhr.status >= 400) {
       const isOurs = xhr.getResponseHeader("Content-Type")?.startsWith("text/plain");
       if (xhr.status === 409) htmx.trigger(document.body, "changed");
       tell(isOurs ? xhr.responseText : `The server answered ${xhr.status}. Its log says why.`);
     }
   });
-  on("htmx:sendError", () => tell(UNREACHABLE));
+  on("htmx:sendError", () => signInOrTell(UNREACHABLE));
   notice.lastElementChild.addEventListener("click", () => tell(""));
 
   on("click", async ({ target }) => {
@@ -83,6 +99,11 @@
       document.querySelector("[role=search] input, #steer")?.focus();
     }
   });
+
+  // What else stays at the top of the window sits below the alerts.
+  const alerts = document.querySelector("#alerts");
+  const makeRoom = () => document.documentElement.style.setProperty("--alerts", `${alerts.offsetHeight}px`);
+  if (alerts) new ResizeObserver(makeRoom).observe(alerts);
 
   document.querySelector(".top [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
   localiseTimes();

@@ -23,7 +23,17 @@
       place.append(fresh);
       place.shown = (place.shown ?? 0) + fresh.length;
       place.parentElement.hidden = false;
+      article.querySelector("[data-age]").silentSince = Date.now();
     }
+  }
+
+  function showSilence() {
+    const note = document.querySelector("[data-age]");
+    if (!note) return;
+    note.silentSince ??= Date.now() - 1000 * note.dataset.age;
+    const minutes = Math.floor((Date.now() - note.silentSince) / 60_000);
+    note.textContent = `No text from the model for ${minutes} min`;
+    note.hidden = minutes < 1;
   }
 
   function write({ type, data }) {
@@ -83,6 +93,7 @@
   document.addEventListener("visibilitychange", connect);
   document.body.addEventListener("changed", connect);
 
+  setInterval(showSilence, 1000);
   if (!location.hash) transcript.scrollIntoView({ block: "end" });
   connect();
 })();

@@ -48,8 +48,13 @@ def approvals() -> str:
     new = db().execute(rows.order_by(call.id + 0).limit(max(room, 0) + 1)).all()
     cards = [*kept, *new[: max(room, 0)]]
     refresh = url_for(".approvals", after=after, shown=",".join(str(row.id) for row in cards))
+    blockers = selects.loops().where(selects.blocks_its_parent(), rights.visible(loops.table))
     return render(
-        "approvals.html", calls=cards, has_more=len(cards) < len(kept) + len(new), refresh=refresh
+        "approvals.html",
+        calls=cards,
+        has_more=len(cards) < len(kept) + len(new),
+        refresh=refresh,
+        blockers=db().execute(blockers.order_by(loop.id).limit(PAGE)).all(),
     )
 
 

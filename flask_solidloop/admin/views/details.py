@@ -5,11 +5,11 @@ from mimetypes import guess_extension
 from typing import Any
 
 import sqlalchemy as sa
-from flask import Response, abort
+from flask import Response, abort, url_for
 
 from flask_solidloop.admin import curl, rights, selects, transcript
 from flask_solidloop.admin.blueprint import ID, pages
-from flask_solidloop.admin.rendering import db, download, found, gone, render
+from flask_solidloop.admin.rendering import PICTURES, db, download, found, gone, render
 from flask_solidloop.admin.selects import WHOLE
 from flask_solidloop.content import attachments_of
 from flask_solidloop.llm.arguments import as_text
@@ -17,15 +17,12 @@ from flask_solidloop.store.models import Event, McpInboundSession, Message, Tool
 
 MAX_EVENTS = 20
 
-# Any other type, SVG above all, could carry a script.
-_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-
 
 @pages.get(f"/messages/<{ID}:message_id>", right="view")
 def message(message_id: int) -> str:
     rows = db().execute(selects.messages(WHOLE).where(selects.message.id == message_id)).all()
     (entry,) = transcript.entries(rows) or gone(Message, message_id)
-    events = latest_events(loop_id=entry.message.loop_id, message_id=message_id)
+    events = latest_events(loop=entry.message.loop_id, message=message_id)
     return render("message.html", entry=entry, events=events)
 
 
@@ -43,7 +40,7 @@ def attachment(message_id: int, index: int) -> Response:
         abort(404, "The message has no such attachment.")
     (file,) = attachments_of(attachments.load(db().connection(), loop_id, wanted))
     data, media_type = file.data, file.media_type
-    if media_type in _PICTURES:
+    if media_type in PICTURES:
         return Response(data, mimetype=media_type)
     return download(data, f"message-{message_id}-{index}{guess_extension(media_type) or ''}")
 
@@ -55,7 +52,7 @@ def call(call_id: int) -> str:
     rows = rows.add_columns(*of_call["call_id", "idempotency_key", "decided_at", "finished_at"])
     rows = rows.add_columns(selects.head(of_call.raw_arguments, WHOLE).label("raw_arguments"))
     row = db().execute(rows).first() or gone(ToolCall, call_id)
-    events = latest_events(loop_id=row.loop_id, tool_call_id=call_id)
+    events = latest_events(loop=row.loop_id, call=call_id)
     return render("call.html", this=row, events=events)
 
 
@@ -90,12 +87,17 @@ def event_response(event_id: int) -> Response:
 @pages.get(f"/clients/<{ID}:client_id>", right="debug", all_tenants=True)
 def client(client_id: int) -> str:
     row = found(McpInboundSession, client_id)
-    return render("client.html", this=row, events=latest_events(inbound_session_id=client_id))
+    return render("client.html", this=row, events=latest_events(client=client_id))
 
 
-def latest_events(**links: int) -> Sequence[Any]:
-    """The newest events with these column values. The first column must have an index."""
+def latest_events(**links: Any) -> tuple[Sequence[Any], str | None]:
+    """The newest events with these `EVENT_LINKS`, and the address of the older ones, if any.
+
+    The first link must have an index.
+    """
     if not rights.may(".events"):
-        return []
-    rows = selects.events().filter_by(**links).order_by((selects.event.id + 0).desc())
-    return db().execute(rows.limit(MAX_EVENTS)).all()
+        return [], None
+    rows = selects.events().where(*(selects.EVENT_LINKS[name] == links[name] for name in links))
+    found = db().execute(rows.order_by((selects.event.id + 0).desc()).limit(MAX_EVENTS + 1)).all()
+    shown = found[:MAX_EVENTS]
+    return shown, url_for(".events", before=shown[-1].id, **links) if found[MAX_EVENTS:] else None

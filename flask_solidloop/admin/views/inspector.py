@@ -1,6 +1,7 @@
 """Browses a loop's MCP server and calls it, as the loop's principal and in the visitor's name."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, cast
 
 from flask import request
@@ -11,8 +12,10 @@ from flask_solidloop.admin.rendering import db, found, record, render, visitor
 from flask_solidloop.admin.selects import WHOLE
 from flask_solidloop.admin.views.details import latest_events
 from flask_solidloop.engine.api.mcp_requests import McpRequests
+from flask_solidloop.engine.runtime import failures
+from flask_solidloop.errors import ToolError
 from flask_solidloop.mcp.protocol import Json, member
-from flask_solidloop.mcp.server_errors import McpFault
+from flask_solidloop.mcp.server_errors import McpError, McpFault
 from flask_solidloop.store.models import Loop, McpSession
 from flask_solidloop.store.verb_protocol import verbs
 
@@ -25,7 +28,7 @@ def server(session_id: int) -> str:
         this=session,
         its_loop=found(Loop, session.loop_id),
         tools=[(tool, forms.fields_of(tool.input_schema)) for tool in session.tools],
-        events=latest_events(loop_id=session.loop_id, mcp_session_id=session_id),
+        events=latest_events(loop=session.loop_id, server=session_id),
     )
 
 
@@ -69,6 +72,8 @@ def offers(session_id: int) -> str:
     def ask(requests: McpRequests) -> Json:
         with requests.client() as client:
             prompts, resources = client.list_prompts(), client.list_resources()
+            with suppress(McpError):  # Many servers with resources lack this method.
+                resources += client.list_resource_templates()
         return {"prompts": [(p, _prompt_fields(p)) for p in prompts], "resources": resources}
 
     return _answer(
@@ -91,16 +96,26 @@ def _answer(
         result, fault = {}, str(error)
     record(loop_id, f"{what} in the inspector")
     db().commit()
-    text = "\n\n".join(_texts(result))
-    return render(template, result=result, text=text, fault=fault, longest=WHOLE, **values)
+    text = "\n\n".join(p["text"] for p in _parts(result) if isinstance(p.get("text"), str))
+    raised = requests.failure
+    trace = failures.describe(raised) if raised and not isinstance(raised, ToolError) else None
+    values |= {"text": text, "files": list(_files(result)), "trace": trace}
+    return render(template, result=result, fault=fault, longest=WHOLE, **values)
 
 
-def _texts(result: Json) -> Iterator[str]:
-    """The texts in a tool's result, a resource or a prompt."""
+def _parts(result: Json) -> Iterator[Json]:
+    """The parts of a tool's result, a resource or a prompt."""
     for key in "content", "contents", "messages":
-        for part in _objects(result.get(key)):
-            if isinstance(text := (member(part, "content") or part).get("text"), str):
-                yield text
+        for entry in _objects(result.get(key)):
+            part = member(entry, "content") or entry
+            yield member(part, "resource") or part
+
+
+def _files(result: Json) -> Iterator[tuple[str, str]]:
+    """The media type and the Base64 of each."""
+    for part in _parts(result):
+        if isinstance(data := part.get("data") or part.get("blob"), str):
+            yield str(part.get("mimeType")), data
 
 
 def _objects(listed: object) -> list[Json]:

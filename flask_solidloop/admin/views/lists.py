@@ -1,15 +1,27 @@
 """The lists, each with its filters."""
 
+import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
+from flask import request
 
 from flask_solidloop.admin import rights, selects
 from flask_solidloop.admin.blueprint import pages
-from flask_solidloop.admin.listing import Condition, Filter, among, by_id, one_of, page_of, row_id
+from flask_solidloop.admin.listing import (
+    Condition,
+    Filter,
+    among,
+    argument,
+    by_id,
+    one_of,
+    page_of,
+    row_id,
+)
 from flask_solidloop.admin.rendering import db, render
 from flask_solidloop.admin.selects import LINE, call, event, head, loop, message
 from flask_solidloop.engine.api.bulk_actions import VERBS
@@ -30,6 +42,8 @@ SEARCHED = 10_000
 """Characters, from the start of a message."""
 MAX_BULK_ACTIONS = 10
 
+_ONLY_THE_START = f"Only the first {SEARCHED:,} characters of a message are searched."
+
 
 @pages.get("/loops", right="view")
 def loops() -> str:
@@ -40,7 +54,7 @@ def loops() -> str:
 def loop_filters() -> list[Filter]:
     agents = list(current_runtime().agents)
     return [
-        Filter("search", _loop_matches, "title, first message, key or id"),
+        Filter("search", _loop_matches, "title, first message, key or id", note=_ONLY_THE_START),
         Filter("subject", _is_about, "customer:42", is_indexed=True),
         Filter("tenant", lambda name: loop.tenant == name, "its whole name", is_indexed=True),
         by_id("parent", loop.parent_id),
@@ -72,8 +86,11 @@ def bulk_actions(*, unfinished: bool) -> Sequence[BulkAction]:
 
 @pages.get("/messages", right="view")
 def messages() -> str:
+    is_one_loop = argument("loop", row_id) is not None
+    searched = message.text if is_one_loop else head(message.text, SEARCHED)
+    note = "" if is_one_loop else f"{_ONLY_THE_START} Give a loop to search whole messages."
     filters = [
-        Filter("search", lambda text: _has(head(message.text, SEARCHED), text), "text"),
+        Filter("search", lambda text: _has(searched, text), "text", note=note),
         by_id("loop", message.loop_id),
         one_of(message.role, Role),
         one_of(message.status, MessageStatus, is_indexed=set(MessageStatus) - {"completed"}),
@@ -85,7 +102,7 @@ def messages() -> str:
 def calls() -> str:
     filters = [
         by_id("loop", call.loop_id),
-        Filter("function", lambda name: call.name == name, "its whole name", is_indexed=True),
+        Filter("function", _is_call_of, "part of its name", is_indexed=True),
         one_of(call.status, CallStatus, is_indexed=True),
     ]
     return render("calls.html", page=page_of(selects.calls(LINE), call.id, filters))
@@ -94,9 +111,16 @@ def calls() -> str:
 @pages.get("/events", right="debug")
 def events() -> str:
     filters = [
-        Filter("search", lambda text: _has(event.label, text), "model, method or tool"),
-        by_id("loop", event.loop_id),
-        by_id("client", event.inbound_session_id),
+        Filter(
+            "search",
+            lambda text: _has(event.label, text) | _has(event.by, text),
+            "model, method, tool or caller",
+        ),
+        *(
+            replace(by_id(name, column), is_indexed=name in ("loop", "client"))
+            for name, column in selects.EVENT_LINKS.items()
+            if name in ("loop", "client", *request.args)
+        ),
         one_of(event.kind, EventKind, is_indexed=[EventKind.INBOUND]),
         Filter("outcome", _has_outcome, choices=("ok", "failed"), is_indexed=["failed"]),
     ]
@@ -120,19 +144,35 @@ def servers() -> str:
 def clients() -> str:
     session = table_of(McpInboundSession).c
     columns = session["id", "toolset", "by", "protocol_version", "last_used_at", "ended_at"]
-    rows = sa.select(*columns, head(session.client_info["name"].astext, LINE).label("client"))
+    name = head(session.client_info["name"].astext, LINE)
+    rows = sa.select(*columns, name.label("client"))
 
     def matches(text: str) -> Condition:
-        return _has(session.toolset, text) | _has(session.by, text)
+        return _has(sa.func.concat_ws(" ", session.toolset, session.by, name), text)
 
-    filters = [Filter("search", matches, "toolset or principal")]
+    filters = [Filter("search", matches, "client, toolset or principal")]
     return render("clients.html", page=page_of(rows, session.id, filters))
 
 
 def _has(column: Any, text: str) -> Condition:
-    """A search for all the typed words, in any order and case, with any style of quotation mark."""
+    """A search for all the typed words, in any order and case, with any style of quotation mark.
+
+    A word is also found as JSON escapes it.
+    """
     words = re.findall(r"""[^\s'"\u2018-\u201f]+""", text) or [text]
-    return sa.and_(*(column.icontains(word, autoescape=True) for word in words[:10]))
+    spellings = (dict.fromkeys([w, w if w.isascii() else json.dumps(w)[1:-1]]) for w in words[:10])
+    return sa.and_(
+        *(sa.or_(*(column.icontains(each, autoescape=True) for each in word)) for word in spellings)
+    )
+
+
+def _is_call_of(text: str) -> Condition:
+    """Hop through the index to find the names with that text, so that no call is scanned."""
+    least = sa.select(sa.func.min(call.name).label("name"))
+    names = least.cte(recursive=True)
+    following = least.where(call.name > names.c.name).scalar_subquery()
+    names = names.union_all(sa.select(following).where(names.c.name.is_not(None)))
+    return call.name.in_(db().scalars(sa.select(names).where(_has(names.c.name, text))).all())
 
 
 def _loop_matches(text: str) -> Condition:

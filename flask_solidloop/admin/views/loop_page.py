@@ -9,6 +9,7 @@ from flask.typing import ResponseReturnValue
 
 from flask_solidloop.admin import selects, transcript
 from flask_solidloop.admin.blueprint import ID, pages
+from flask_solidloop.admin.family import family_of
 from flask_solidloop.admin.listing import argument, row_id
 from flask_solidloop.admin.rendering import db, found, gone, render
 from flask_solidloop.admin.timeline import timeline
@@ -24,8 +25,6 @@ from flask_solidloop.store.states import WaitingFor
 from flask_solidloop.web import sse
 
 logger = logging.getLogger("flask_solidloop")
-
-MAX_CHILDREN = 20
 
 _STREAMED = frozenset({"text", "reasoning", "revision"})
 
@@ -60,13 +59,12 @@ def _read(loop_id: int) -> sa.Row[Any] | None:
 
 def _template_values(row: sa.Row[Any]) -> dict[str, Any]:
     of_loop = selects.loop
-    children = selects.loops().where(of_loop.parent_id == row.id).order_by(of_loop.id.desc())
     servers = sa.select(McpSession.id, McpSession.name).filter_by(loop_id=row.id)
     return {
         "this": row,
         "title": db().execute(selects.loops().where(of_loop.id == row.id)).one().title,
         "pending": transcript.pending(row.id),
-        "children": db().execute(children.limit(MAX_CHILDREN)).all(),
+        "family": family_of(row.id),
         "servers": db().execute(servers.order_by(McpSession.id)).all(),
         "hooks": db().execute(selects.given_up_hooks().where(Callback.loop_id == row.id)).all(),
         "timeline": timeline(row.id),

@@ -13,7 +13,7 @@ from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.engine.throttling import reports
 from flask_solidloop.store.models import Callback, Loop, ToolCall, last_reap
 from flask_solidloop.store.models.base import NOW
-from flask_solidloop.store.queries import leases, queue
+from flask_solidloop.store.queries import health, leases, queue
 from flask_solidloop.store.queries.queue import Queue
 from flask_solidloop.store.states import LoopStatus
 
@@ -38,6 +38,7 @@ def overview() -> str:
         fleet=_fleet() if rights.operator().tenants is None else None,
         hooks=db().execute(selects.given_up_hooks().where(rights.visible(Callback))).all(),
         latest=db().execute(latest).all(),
+        slow=health.slow_turns(db().connection(), own),
         range=_range(),
     )
 
@@ -62,7 +63,8 @@ def alerts() -> str:
 
 def _needing_a_person(most: int) -> int:
     calls = selects.count_up_to(most, NEEDS_A_PERSON, rights.visible(ToolCall))
-    return db().scalar(sa.select(calls)) or 0
+    children = selects.count_up_to(most, selects.blocks_its_parent(), rights.visible(Loop))
+    return db().scalar(sa.select(calls + children)) or 0
 
 
 def _fleet() -> dict[str, Any]:

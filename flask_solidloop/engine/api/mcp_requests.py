@@ -45,6 +45,11 @@ class McpRequests:
         self._row = row
         self._ctx, self._by, self._on_change = LoopContext(agent), by, on_change
 
+    @property
+    def failure(self) -> BaseException | None:
+        """What a local toolset raised. Its reply names only the class."""
+        return dispatch_state(self._ctx).failure
+
     def call_tool(self, name: str, arguments: Json) -> Json:
         """`name` is the model's name for the tool, or the server's."""
         allowed = list(filter(self._server.allows, self._row.tools))

@@ -1,18 +1,21 @@
 """What the doctor and the gauges ask of the database."""
 
 from collections.abc import Collection, Sequence
+from datetime import timedelta
 from typing import Any, cast
 from uuid import uuid4
 
 import psycopg
 import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import aggregate_order_by
 
-from flask_solidloop.store.models import last_reap
-from flask_solidloop.store.models.base import NOW
+from flask_solidloop.store.models import Loop, Message, last_reap, live_text
+from flask_solidloop.store.models.base import NOW, table_of
 from flask_solidloop.store.queries import leases, loops, queue
 from flask_solidloop.store.states import LoopStatus
 
 OLDEST_VERSION = 15
+SLOW_TURN = timedelta(minutes=1)
 
 _SERVER = """
     SELECT current_setting('server_version_num')::int / 10000 AS version,
@@ -118,3 +121,20 @@ def _driver(connection: sa.Connection) -> "psycopg.Connection[Any]":
 def long_loop_lockers(connection: sa.Connection, seconds: float) -> Sequence[Any]:
     """The transactions older than that which have changed a loop, and so keep it locked."""
     return connection.execute(_LOOP_LOCKERS, {"seconds": seconds}).all()
+
+
+def slow_turns(connection: sa.Connection, *of_loops: sa.ColumnElement[bool]) -> Sequence[Any]:
+    """By `agent`: the `turns` in flight for over a minute, and the oldest's `age` and `loop_id`.
+
+    `silent` counts those that have shown no text.
+    """
+    turn, loop = table_of(Message).c, table_of(Loop).c
+    has_text = sa.exists().where(live_text.c.message_id == turn.id)
+    slow = sa.select(
+        loop.agent,
+        sa.func.count().label("turns"),
+        sa.func.count().filter(~has_text).label("silent"),
+        sa.cast(sa.extract("epoch", NOW - sa.func.min(turn.created_at)), sa.Double).label("age"),
+        sa.func.array_agg(aggregate_order_by(loop.id, turn.created_at))[1].label("loop_id"),
+    ).where(turn.status == "streaming", turn.created_at < NOW - SLOW_TURN, loop.id == turn.loop_id)
+    return connection.execute(slow.where(*of_loops).group_by(loop.agent).order_by(loop.agent)).all()
