@@ -10,6 +10,7 @@ from flask_solidloop.admin import selects
 from flask_solidloop.admin.rendering import db
 from flask_solidloop.admin.selects import loop, message
 from flask_solidloop.store.queries import loops
+from flask_solidloop.store.states import WaitingFor
 
 MAX_CHILDREN = 20
 
@@ -40,7 +41,9 @@ def family_of(loop_id: int) -> Family:
     ).where(loop.id == members)
 
     newest = selects.loops().order_by((loop.id + 0).desc()).limit(MAX_CHILDREN)
-    is_stuck = (loop.status == "paused") | loop.waiting_for.in_(["approval", "decision"])
+    is_stuck = (loop.status == "paused") | loop.waiting_for.in_(
+        [each for each in WaitingFor if each.needs_a_person]
+    )
     return Family(
         db().execute(newest.where(loop.parent_id == loop_id)).all(),
         db().execute(newest.where(loop.id == sa.any_(descendants), is_stuck)).all(),

@@ -9,8 +9,10 @@ from flask.cli import AppGroup
 
 from flask_solidloop.cli.bulk import resume, stop
 from flask_solidloop.cli.doctor import doctor
+from flask_solidloop.cli.export import export
 from flask_solidloop.cli.maintenance import prune, reap
 from flask_solidloop.cli.reencrypt import reencrypt
+from flask_solidloop.cli.replay import replay
 from flask_solidloop.cli.run import run
 from flask_solidloop.cli.schema import install, upgrade
 from flask_solidloop.cli.usage import usage
@@ -35,7 +37,21 @@ class _Commands(AppGroup):
 
 commands = _Commands(
     "solidloop",
-    [upgrade, install, worker, run, resume, stop, reap, prune, usage, doctor, verify_reasoning],
+    [
+        upgrade,
+        install,
+        worker,
+        run,
+        resume,
+        stop,
+        reap,
+        prune,
+        usage,
+        doctor,
+        replay,
+        export,
+        verify_reasoning,
+    ],
     help="Run and look after durable agents.",
 )
 commands.add_command(reencrypt)

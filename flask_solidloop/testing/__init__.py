@@ -2,6 +2,7 @@
 
 from flask_solidloop.testing.job_runner import run_jobs, skip_time
 from flask_solidloop.testing.launcher import LocalPostgres
+from flask_solidloop.testing.playback import play_back
 from flask_solidloop.testing.postgres import temporary_postgres
 from flask_solidloop.testing.script import Script, UnscriptedRequest, call, script
 
@@ -10,6 +11,7 @@ __all__ = [
     "Script",
     "UnscriptedRequest",
     "call",
+    "play_back",
     "run_jobs",
     "script",
     "skip_time",

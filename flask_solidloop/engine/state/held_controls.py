@@ -38,9 +38,10 @@ class SentMessage:
 
 
 @contextmanager
-def holding_controls(loop: LoopRow, controls: list[Control]) -> Iterator[None]:
+def holding_controls(loop: LoopRow | Loop, controls: list[Control]) -> Iterator[None]:
     """Inside the block, controls on any loop of this family are added to `controls`."""
-    token = _held.set({**_held.get(), loop.root_id: controls})
+    root_id = root_id_of(loop) if isinstance(loop, Loop) else loop.root_id
+    token = _held.set({**_held.get(), root_id: controls})
     try:
         yield
     finally:
