@@ -213,7 +213,7 @@ def resources_of(catalog: Catalog) -> list[Resource]:
 
 def _modern_result(catalog: Catalog, method: str, result: Json) -> Json:
     # A catalogue may differ by caller and by the moment, so nobody may share or keep one.
-    cacheable = method.endswith(("/list", "/read", "/discover"))
+    cacheable = method.endswith(("/list", "/read", "/discover")) and "resultType" not in result
     caching = {"ttlMs": 0, "cacheScope": "private"} if cacheable else {}
     meta = {protocol.SERVER_INFO_KEY: server_info(catalog), **result.get("_meta", {})}
     return {"resultType": "complete", **caching, **result, "_meta": meta}

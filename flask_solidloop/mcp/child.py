@@ -16,7 +16,13 @@ from typing import IO, Any, cast
 
 from flask_solidloop.mcp import protocol
 from flask_solidloop.mcp.protocol import Json
-from flask_solidloop.mcp.transport import MAX_REPLY_BYTES, answer_to, is_reply_to, too_large
+from flask_solidloop.mcp.transport import (
+    MAX_REPLY_BYTES,
+    Listener,
+    answer_to,
+    is_reply_to,
+    too_large,
+)
 
 _STDERR_KEPT = 8192
 _SECONDS_TO_EXIT = 1.0
@@ -44,6 +50,7 @@ class Child:
         self._closed_at = 0.0
         self._lock, self._ending = Lock(), Lock()
         self._waiting: dict[str, Future[tuple[Any, bytes]]] = {}
+        self._listeners: set[Listener] = set()
         self._unsent: SimpleQueue[bytes | None] = SimpleQueue()
         self._stderr_reader = Thread(target=self._read_stderr, args=[process.stderr], daemon=True)
         self._stderr_reader.start()
@@ -53,16 +60,20 @@ class Child:
     def send(self, message: Json) -> None:
         self._unsent.put(protocol.encode(message) + b"\n")
 
-    def request(self, message: Json) -> Future[tuple[Any, bytes]]:
+    def request(self, message: Json, listener: Listener | None = None) -> Future[tuple[Any, bytes]]:
         """The reply and its line, or `EOFError` if it exits. Cancel the future to stop waiting."""
         reply: Future[tuple[Any, bytes]] = Future()
         with self._lock:
             if self.is_alive:
                 self._waiting[message["id"]] = reply
+                if listener:
+                    self._listeners.add(listener)
                 self.send(message)
             else:
                 reply.set_exception(EOFError())
         reply.add_done_callback(lambda _: self._waiting.pop(message["id"], None))
+        if listener:
+            reply.add_done_callback(lambda _: self._listeners.discard(listener))
         return reply
 
     def close_input(self) -> None:
@@ -106,8 +117,14 @@ class Child:
 
     def _dispatch(self, received: Any, line: bytes) -> None:
         """`received` is `None` for a banner or a stray print()."""
-        if protocol.is_request(received) and "id" in received:
-            self.send(answer_to(received))
+        if protocol.is_request(received):
+            listeners = list(self._listeners.copy())
+            if "id" not in received:
+                for listener in listeners:
+                    listener.hear(received)
+            # Nothing says which of several calls a request belongs to.
+            elif answer := answer_to(received, listeners[0] if len(listeners) == 1 else None):
+                self.send(answer)
         waiting = self._waiting.copy().items()
         answered = [reply for id_, reply in waiting if is_reply_to({"id": id_}, received)]
         # An error without an id fits every request, so among several it answers none.

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from flask_solidloop.mcp import headers, protocol
+from flask_solidloop.mcp import elicitation, headers, protocol
+from flask_solidloop.mcp.call_listener import CallListener
 from flask_solidloop.mcp.configured_server import ConfiguredServer
 from flask_solidloop.mcp.connection import Connection
 from flask_solidloop.mcp.context import CallContext
@@ -73,7 +74,20 @@ class Client:
     def call_tool(self, tool: OfferedTool, arguments: Json) -> Json:
         meta = {protocol.IDEMPOTENCY_KEY: self._ctx.idempotency_key}
         params = {"name": tool.remote_name, "arguments": tool.decoded(arguments), "_meta": meta}
-        return self._complete("tools/call", params, tool)
+        if self.server.kind == "in_process" or self._by_host:
+            return self._complete("tools/call", params, tool)
+        listener = CallListener(self.server, self._ctx)
+        meta["progressToken"] = listener.progress_token
+        try:
+            result = self._complete("tools/call", params, tool, listener)
+        except McpError as error:
+            if not listener.asking or error.status:
+                raise
+            raise listener.asking from None
+        # A tool that has succeeded without its answer must not run a second time.
+        if listener.asking and result.get("isError") is True:
+            raise listener.asking
+        return result
 
     def list_prompts(self) -> list[Json]:
         return self._list("prompts")
@@ -127,25 +141,36 @@ class Client:
                 cursors.append(cursor)
         raise McpError(f"{self.server.name!r} lists {kind} on more than {MAX_PAGES} pages.")
 
-    def _complete(self, method: str, params: Json, tool: OfferedTool | None = None) -> Json:
+    def _complete(
+        self,
+        method: str,
+        params: Json,
+        tool: OfferedTool | None = None,
+        listener: CallListener | None = None,
+    ) -> Json:
         """Send a request, and repeat it while the server answers `input_required`."""
         resumed: Json = {}
         with self._connection() as connection:
+            if listener:
+                connection.listen_with(listener)
             for round_ in range(MAX_ROUNDS):
                 result = connection.request(method, params | resumed, tool)
                 if result.get("resultType") != "input_required":
                     return result
                 resumed = {key: result[key] for key in ("requestState",) if key in result}
                 if asked := protocol.member(result, "inputRequests"):
-                    resumed["inputResponses"] = {k: self._decline(v) for k, v in asked.items()}
+                    responses = {key: self._respond(asked[key], listener) for key in sorted(asked)}
+                    resumed["inputResponses"] = responses
                 time.sleep(0.05 * round_)
         raise McpError(f"{self.server.name!r} had no result after {MAX_ROUNDS} rounds.")
 
-    def _decline(self, request: object) -> Json:
-        """Decline an elicitation, since a worker has no user. Sampling and roots raise."""
-        if isinstance(request, dict) and request.get("method") == "elicitation/create":
-            return {"action": "decline"}
-        raise McpError(f"{self.server.name!r} asks for sampling or roots, which we do not offer.")
+    def _respond(self, request: object, listener: CallListener | None) -> Json:
+        if not isinstance(request, dict) or request.get("method") != elicitation.METHOD:
+            raise McpError(
+                f"{self.server.name!r} asks for sampling or roots, which we do not offer."
+            )
+        params = protocol.member(request, "params")
+        return listener.response_to(params) if listener else {"action": "decline"}
 
 
 def _has_texts(entry: object, *keys: str) -> bool:

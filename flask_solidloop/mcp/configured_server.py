@@ -50,6 +50,7 @@ class ServerOptions(TypedDict, total=False):
     trusted: bool
     stateless: bool
     deferred: bool
+    questions: bool | None
 
 
 class ConfiguredServer:
@@ -71,6 +72,8 @@ class ConfiguredServer:
         self._is_trusted = bool(options.get("trusted"))
         self.is_stateless = bool(options.get("stateless"))
         self.is_deferred = bool(options.get("deferred", toolset and toolset.deferred))
+        questions = options.get("questions")
+        self.questions = None if questions is None else bool(questions)
         self._toolset = toolset
         self._limits = checked_limits(options.get("limits", ()), name)
         self._timeout_given = "timeout" in options

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from flask_solidloop.content import storable
 from flask_solidloop.mcp import protocol
+from flask_solidloop.mcp.call_listener import CallListener
 from flask_solidloop.mcp.configured_server import ConfiguredServer
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.handshake import handshake, modern_meta
@@ -48,7 +49,13 @@ class Connection:
         self._by_host = by_host
         self._is_retry = ctx.attempt > 1
         self._has_found_loss = False
+        self._listener: CallListener | None = None
         self.state = state
+
+    def listen_with(self, listener: CallListener) -> None:
+        """Have it hear what the server sends during a `tools/call`."""
+        self._listener = listener
+        listener.redact = lambda message: self._channel.redactor.result(message)
 
     def close(self) -> None:
         self._channel.close()
@@ -116,7 +123,8 @@ class Connection:
 
     def _request(self, state: SessionState, method: str, params: Json, schema: Json | None) -> Json:
         if state.era == "modern":
-            params = params | {"_meta": params.get("_meta", {}) | modern_meta()}
+            meta = modern_meta(can_ask=bool(self._listener and self._listener.can_ask))
+            params = params | {"_meta": params.get("_meta", {}) | meta}
         message = protocol.request(method, params)
         return self._send(message, state.protocol_version, state.session_id, schema)[0]
 
@@ -131,7 +139,8 @@ class Connection:
         is_call = message["method"] == "tools/call"
         url = address(self._server.name, message["params"]["name"] if is_call else None)
         record = WireRecord(message["method"], url, protocol.encode(message))
-        exchange = Exchange(message, record, version, session_id, input_schema)
+        listener = self._listener if is_call else None
+        exchange = Exchange(message, record, version, session_id, input_schema, listener)
         started, is_good = time.perf_counter(), False
         try:
             reply = self._channel.send(exchange)

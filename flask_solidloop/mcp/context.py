@@ -10,7 +10,7 @@ from uuid import uuid4
 
 from flask_solidloop.errors import ToolError
 from flask_solidloop.limits import check_amount, in_seconds
-from flask_solidloop.mcp.questions import answer_to
+from flask_solidloop.mcp.questions import Asking, CannotAsk, answer_to
 
 if TYPE_CHECKING:
     from flask_solidloop.agent import Agent
@@ -92,9 +92,15 @@ class CallContext:
         state, seconds = self._dispatch, in_seconds(timeout)
         check_amount("The timeout of ask()", seconds, optional=True)
         if state.answers is None:
-            raise ToolError("This tool has to ask the user, and this caller cannot be asked.")
+            raise CannotAsk("This tool has to ask the user, and this caller cannot be asked.")
         state.questions_asked += 1
-        return answer_to(message, type, seconds, state.answers, state.questions_asked - 1)
+        try:
+            return answer_to(message, type, seconds, state.answers, state.questions_asked - 1)
+        except Asking as asking:
+            if not (given := state.early_answer and state.early_answer(asking)):
+                raise
+        state.answers = [given]
+        return answer_to(message, type, seconds, state.answers, 0)
 
     def progress(
         self, message: str, *, done: float | None = None, total: float | None = None
@@ -136,6 +142,8 @@ class DispatchState:
     answers: list[dict[str, Any]] | None = None
     """To the tool's questions so far: see `questions.py`. `None` if the caller cannot be asked."""
     questions_asked: int = 0
+    early_answer: Callable[[Asking], dict[str, Any] | None] | None = None
+    """Gives an answer to the first question that the caller has sent unasked."""
 
 
 def dispatch_state(ctx: CallContext) -> DispatchState:

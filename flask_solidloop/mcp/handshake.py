@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 from flask_solidloop.content import storable, storable_json
 from flask_solidloop.mcp import protocol
 from flask_solidloop.mcp.configured_server import ConfiguredServer
+from flask_solidloop.mcp.elicitation import CAPABILITY
 from flask_solidloop.mcp.protocol import LEGACY_VERSIONS, MODERN_VERSION, Code, Json, member
 from flask_solidloop.mcp.server_errors import McpError, McpInterrupted, McpUnavailable
 from flask_solidloop.mcp.transport import SessionState
@@ -67,7 +68,7 @@ def _discover(send: Send, again: bool = True) -> SessionState | None:
 def _initialize(server: ConfiguredServer, send: Send) -> SessionState:
     params = {
         "protocolVersion": LEGACY_VERSIONS[0],
-        "capabilities": {},
+        "capabilities": CAPABILITY if server.questions else {},
         "clientInfo": _client_info(),
     }
     message = protocol.request("initialize", params | (server.initialize_params or {}))
@@ -98,10 +99,10 @@ def _has_modern(versions: Any) -> bool:
     return isinstance(versions, list) and MODERN_VERSION in versions
 
 
-def modern_meta() -> Json:
+def modern_meta(*, can_ask: bool = False) -> Json:
     return {
         protocol.VERSION_KEY: MODERN_VERSION,
-        protocol.CAPABILITIES_KEY: {},
+        protocol.CAPABILITIES_KEY: CAPABILITY if can_ask else {},
         protocol.CLIENT_INFO_KEY: _client_info(),
     }
 

@@ -7,15 +7,15 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import cache
 from typing import Any
 
 import httpx
-from httpx_sse import EventSource
+from httpx_sse import EventSource, ServerSentEvent
 
 from flask_solidloop.decompression import pieces_of
-from flask_solidloop.mcp import headers, protocol
+from flask_solidloop.mcp import headers, protocol, side_stream
 from flask_solidloop.mcp.context import CallContext
 from flask_solidloop.mcp.protocol import Json
 from flask_solidloop.mcp.server_errors import (
@@ -75,7 +75,8 @@ class HttpChannel(Channel):
         self._deadline = time.monotonic() + self._timeout
         received = bytearray()
         try:
-            return self._post(exchange, received)
+            with self._side_stream(exchange):
+                return self._post(exchange, received)
         except _NOT_SENT as error:
             raise McpUnavailable(f"It cannot be reached: {self._describe(error)}") from None
         except (httpx.TimeoutException, McpTimeout):
@@ -107,22 +108,32 @@ class HttpChannel(Channel):
         """Read events up to the reply. A legacy server may close the stream, to be polled."""
         last_id, pause = "", _RESUME_SECONDS
         while True:
-            chunks = self._chunks(response, exchange, received)
-            source = EventSource(httpx.Response(200, headers=_AS_EVENTS, content=chunks))
             with closing(response), suppress(httpx.ReadError, httpx.RemoteProtocolError):
-                for event in source.iter_sse():
+                for event in _events(self._chunks(response, exchange, received)):
                     last_id = event.id or last_id
                     pause = pause if event.retry is None else event.retry / 1000
                     data = protocol.decode(event.data)
                     for item in data if isinstance(data, list) else [data]:
                         if is_reply_to(exchange.message, item):
                             return item
-                        if protocol.is_request(item) and "id" in item:
-                            self._send_one_way(exchange, answer_to(item))
+                        self._hear(exchange, item)
             if not last_id or exchange.protocol_version == protocol.MODERN_VERSION:
                 raise McpInterrupted("Its stream ended before the reply.")
             time.sleep(min(max(pause, 0.01), self._remaining()))
             response = self._resume(exchange, last_id)
+
+    def _hear(self, exchange: Exchange, message: Any) -> None:
+        if protocol.is_request(message) and (reply := answer_to(message, exchange.listener)):
+            self._send_one_way(exchange, reply)
+
+    def _side_stream(self, exchange: Exchange) -> AbstractContextManager[None]:
+        def read(response: httpx.Response) -> None:
+            for event in _events(self._chunks(response, exchange, bytearray())):
+                self._hear(exchange, protocol.decode(event.data))
+
+        if not (exchange.session_id and exchange.listener and exchange.listener.takes_requests):
+            return nullcontext()
+        return side_stream.listening(lambda: self._open("GET", self._headers(exchange)), read)
 
     def _resume(self, exchange: Exchange, last_id: str) -> httpx.Response:
         # The request has arrived, so no fault from here on may read as "never sent".
@@ -203,6 +214,10 @@ class HttpChannel(Channel):
 
 
 _AS_EVENTS = {"content-type": f"{_EVENTS}; charset=utf-8"}
+
+
+def _events(chunks: Iterator[bytes]) -> Iterator[ServerSentEvent]:
+    return EventSource(httpx.Response(200, headers=_AS_EVENTS, content=chunks)).iter_sse()
 
 
 def _is_stream(response: httpx.Response) -> bool:

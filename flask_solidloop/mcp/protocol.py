@@ -33,6 +33,7 @@ class Code(IntEnum):
     SERVER_ERROR = -32000
     RESOURCE_NOT_FOUND = -32002
     HEADER_MISMATCH = -32020
+    MISSING_CAPABILITY = -32021
     UNSUPPORTED_VERSION = -32022
 
 
@@ -92,6 +93,10 @@ def is_request(message: Any) -> bool:
         and is_id(message.get("id", 0))
         and isinstance(message.get("params"), dict | None)
     )
+
+
+def is_reply_to_us(message: Any) -> bool:
+    return isinstance(message, dict) and "method" not in message and is_our_id(message.get("id"))
 
 
 def member(value: Any, key: str) -> Json:

@@ -31,11 +31,11 @@ class Field:
 
 
 def fields_of(schema: Json) -> list[Field]:
-    root = _resolved(schema, schema)
+    root = resolved(schema, schema)
     if "properties" not in root:
         return [_field(WHOLE, root, is_required=True)]
     return [
-        _field(name, _resolved(each, schema), name in root.get("required", ()))
+        _field(name, resolved(each, schema), name in root.get("required", ()))
         for name, each in member(root, "properties").items()
     ]
 
@@ -81,7 +81,7 @@ def _field(name: str, schema: Json, is_required: bool) -> Field:
     return Field(name, label, kind, is_required, choices, description, as_text(shown))
 
 
-def _resolved(schema: Any, root: Json) -> Json:
+def resolved(schema: Any, root: Json) -> Json:
     """With its definition written out. Of a union, its text, or its one type besides null."""
     if not isinstance(schema, dict):
         return {}

@@ -31,6 +31,10 @@ class Question:
     error: str | None = None
 
 
+class CannotAsk(Unanswered):
+    """The caller has no way to show a question."""
+
+
 class Asking(BaseException):
     """Raised by `ctx.ask`. It is no `Exception`, so a tool's own `except` lets it through."""
 

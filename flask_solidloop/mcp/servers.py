@@ -45,6 +45,7 @@ class McpServer:
         trusted: Believe the server's read-only and idempotent hints.
         stateless: It keeps nothing between calls, so the model is not told of a lost session.
         deferred: The model gets its tools by searching for them, and not in each request.
+        questions: Whether it may ask the user. By default it may if it speaks MCP 2026-07-28.
     """
 
     def __init__(self, name: str, transport: Transport, **options: Unpack[ServerOptions]) -> None:
@@ -99,6 +100,7 @@ class HttpServer(McpServer):
         trusted: Believe the server's read-only and idempotent hints.
         stateless: It keeps nothing between calls, so the model is not told of a lost session.
         deferred: The model gets its tools by searching for them, and not in each request.
+        questions: Whether it may ask the user. By default it may if it speaks MCP 2026-07-28.
     """
 
     def __init__(
@@ -175,6 +177,7 @@ class StdioServer(McpServer):
         trusted: Believe the server's read-only and idempotent hints.
         stateless: It keeps nothing between calls, so the model is not told of a lost session.
         deferred: The model gets its tools by searching for them, and not in each request.
+        questions: Whether it may ask the user. By default it may if it speaks MCP 2026-07-28.
     """
 
     def __init__(

@@ -88,7 +88,7 @@ class StdioChannel(Channel):
         # Some legacy servers meet the probe with silence or an exit, in place of an error.
         probing = message["method"] == "server/discover"
         seconds = min(self._timeout / 2, _PROBE_SECONDS) if probing else self._timeout
-        pending, deadline = child.request(message), time.monotonic() + seconds
+        pending, deadline = child.request(message, exchange.listener), time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0 and not self._ctx.cancelled:
             if wait([pending], min(left, _POLL_SECONDS)).done:
                 break

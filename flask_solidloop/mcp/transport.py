@@ -68,6 +68,15 @@ class Exchange:
     session_id: str | None
     input_schema: Json | None = None
     """That of the tool being called."""
+    listener: Listener | None = None
+
+
+class Listener(Protocol):
+    """Hears what a server sends during a call."""
+
+    @property
+    def takes_requests(self) -> bool: ...
+    def hear(self, message: Json) -> Json | None: ...
 
 
 class Channel:
@@ -130,8 +139,13 @@ def too_large() -> McpError:
     )
 
 
-def answer_to(request: Json) -> Json:
-    """Our reply to a request from the server: we offer no sampling, elicitation or roots."""
+def answer_to(request: Json, listener: Listener | None) -> Json | None:
+    """Our reply to a server's request. A notification gets `None`."""
+    reply = listener.hear(request) if listener else None
+    if "id" not in request:
+        return None
+    if reply:
+        return reply
     if request["method"] == "ping":
         return protocol.success(request, {})
     return protocol.failure(request, Code.METHOD_NOT_FOUND, "This client does not offer that.")

@@ -13,6 +13,7 @@ from flask_solidloop.mcp.base_toolset import BaseToolset
 from flask_solidloop.store.host_session import pin
 from flask_solidloop.store.subjects import unwrap
 from flask_solidloop.web.auth import Auth, checked_auth, checked_origins
+from flask_solidloop.web.early_events import AllowingEarlyEvents
 from flask_solidloop.web.jwt_auth import JwtAuth
 from flask_solidloop.web.mcp_handler import Endpoint, McpHandler
 
@@ -30,6 +31,9 @@ def mcp_blueprint(toolset: BaseToolset, auth: Auth, allowed_origins: Iterable[st
         # With or without a last slash, and never by a redirect: clients drop their token at one.
         rule = "" if state.url_prefix else "/"
         state.add_url_rule(rule, "serve", serve, methods=_METHODS, strict_slashes=False)
+        app: Any = state.app
+        if not app.extensions.get(_IS_WRAPPED):
+            app.wsgi_app, app.extensions[_IS_WRAPPED] = AllowingEarlyEvents(app.wsgi_app), True
         if isinstance(auth, JwtAuth):
             auth.serve_metadata(state.app)
 
@@ -42,4 +46,5 @@ def mcp_blueprint(toolset: BaseToolset, auth: Auth, allowed_origins: Iterable[st
     return blueprint
 
 
+_IS_WRAPPED = "solidloop.early_events"
 _METHODS = ("POST", "DELETE", "GET")

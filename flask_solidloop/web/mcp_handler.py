@@ -7,8 +7,10 @@ import logging
 import re
 import secrets
 import traceback
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -20,22 +22,28 @@ from werkzeug.exceptions import HTTPException
 from flask_solidloop.content import storable, storable_json
 from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.errors import ConfigurationError, ToolError
-from flask_solidloop.mcp import headers, methods, protocol
+from flask_solidloop.mcp import elicitation, headers, methods, protocol
 from flask_solidloop.mcp.base_toolset import BaseToolset
 from flask_solidloop.mcp.context import CallContext, dispatch_state
 from flask_solidloop.mcp.protocol import Code, Json
+from flask_solidloop.mcp.questions import Asking, CannotAsk
 from flask_solidloop.mcp.server_errors import McpError
 from flask_solidloop.mcp.tool import Tool
 from flask_solidloop.redaction import Redactor
 from flask_solidloop.store.host_session import commits_as_savepoints
-from flask_solidloop.store.queries import inbound_sessions
-from flask_solidloop.web import auth, mcp_request, sessionless_clients
+from flask_solidloop.store.queries import inbound_calls, inbound_sessions
+from flask_solidloop.web import auth, early_events, mcp_request, sessionless_clients
+from flask_solidloop.web.early_events import EarlyEvents, event
 from flask_solidloop.web.inbound_log import InboundEvent, RefusalLogLimit
+from flask_solidloop.web.mcp_context import ASKING_METHODS, OutsideContext
 from flask_solidloop.web.mcp_request import refusal
+from flask_solidloop.web.mcp_signed_questions import SignedQuestions
+from flask_solidloop.web.mcp_streamed_questions import StreamedQuestions
 
 logger = logging.getLogger("flask_solidloop")
 
 _OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError)
+_MODERN_STATUSES = {Code.METHOD_NOT_FOUND: 404, Code.MISSING_CAPABILITY: 400}
 _EXTRA_HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
     405: {"Allow": "POST, DELETE"},
@@ -65,9 +73,25 @@ class McpHandler:
         self._session: inbound_sessions.LiveSession | None = None
         self._session_id: str | None = None
         self._delivered = False
+        self._events = EarlyEvents.of(request)
+        self._asker: SignedQuestions | StreamedQuestions | None = None
         self._challenge: dict[str, str] = {}
 
     def respond(self) -> Response:
+        response = self._respond()
+        asker, events = self._asker, self._events
+        body: Iterable[bytes] = [event(response.data)] if events and events.has_started else []
+        if isinstance(asker, StreamedQuestions) and asker.has_asked and not asker.is_resumed:
+            is_question = protocol.is_request(protocol.decode(response.data))
+            if is_question:
+                body = asker.events(response.data)
+                response = Response(body, headers=early_events.HEADERS)
+            response.call_on_close(asker.close)
+        if events and events.has_started:  # Its progress has begun the response.
+            all(map(events.send, body))
+        return response
+
+    def _respond(self) -> Response:
         try:
             return self._serve(self._admit())
         except McpError as error:
@@ -117,6 +141,8 @@ class McpHandler:
         entry.message = message = mcp_request.parse(entry.body)
         if isinstance(message, list):
             response = self._serve_batch(message, caller)
+        elif protocol.is_reply_to_us(message):
+            response = self._serve_answer(message, caller)
         elif not protocol.is_request(message):
             raise refusal(400, "This is not a JSON-RPC 2.0 request.")
         else:
@@ -127,6 +153,7 @@ class McpHandler:
                 entry.session_id = self._session.id if self._session else None
             elif message["method"] != "initialize":
                 self._join_session(caller)
+            self._asker = self._asker_for(message, caller, modern)
             response = _response(*self._answer(message, caller, modern))
             if modern and not self._session:
                 sessionless_clients.register(self._db, digest, entry)
@@ -135,7 +162,42 @@ class McpHandler:
         self._note_use()
         return response
 
+    def _asker_for(
+        self, message: Json, caller: auth.Caller, modern: bool
+    ) -> SignedQuestions | StreamedQuestions | None:
+        """How to put the questions of this request, if its client can show any."""
+        session, may_ask = self._session, "id" in message and message["method"] in ASKING_METHODS
+        if modern:
+            declared = protocol.member(protocol.meta_of(message), protocol.CAPABILITIES_KEY)
+            if may_ask and elicitation.shows_forms(declared):
+                return SignedQuestions(self._toolset, message, partial(self._digest, caller))
+        elif session and elicitation.shows_forms(session.capabilities or {}):
+            if may_ask:
+                return StreamedQuestions(self._db, session.id, message, self._request.environ)
+            if message["method"] == "notifications/cancelled":
+                cancelled = protocol.encode(protocol.member(message, "params").get("requestId"))
+                connection = self._db.connection()
+                inbound_calls.delete(
+                    connection, session_id=session.id, request_id=cancelled.decode()
+                )
+        return None
+
+    def _serve_answer(self, reply: Json, caller: auth.Caller) -> Response:
+        """Run the call that has asked again. Its reply goes to its own response."""
+        session = self._join_session(caller)
+        self._asker = asker = StreamedQuestions.resume(self._db, session.id, reply)
+        if asker is None:
+            return _response(202)
+        self._entry.message = asker.call
+        try:
+            self._answer(asker.call, caller, modern=False)
+        except McpError as error:
+            asker.post(self._refuse(error).data)
+            self._db.commit()
+        return _response(202)
+
     def _serve_batch(self, batch: list[Any], caller: auth.Caller) -> Response:
+        self._events = None
         mcp_request.check_batch(batch, self._join_session(caller).protocol_version)
         replies = []
         for message in batch:
@@ -153,15 +215,22 @@ class McpHandler:
         # Callers choose their keys, so two of them may well choose the same one.
         key = mcp_request.idempotency_key(message)
         own_key = key and str(UUID(self._digest(caller, key)[:32], version=4))
-        ctx = CallContext(principal=caller.principal, idempotency_key=own_key)
-        ctx.session_id = self._session_id
+        ctx = self._context(message, caller, own_key)
         tool = self._called_tool(message, ctx)
         if modern and "id" in message:
             mcp_request.check_modern(message, tool, self._request)
         self._delivered = True
         try:
-            with commits_as_savepoints(self._db) if tool and tool.atomic else nullcontext():
-                reply = self._toolset.deliver(message, ctx)
+            try:
+                with commits_as_savepoints(self._db) if tool and tool.atomic else nullcontext():
+                    reply = self._toolset.deliver(message, ctx)
+            except Asking as asking:
+                assert self._asker is not None
+                self._db.rollback()
+                return self._commit(self._asker.ask(asking, ctx), ctx, modern)
+            if modern and isinstance(failure := dispatch_state(ctx).failure, CannotAsk):
+                needed = {"requiredCapabilities": elicitation.CAPABILITY}
+                reply = protocol.failure(message, Code.MISSING_CAPABILITY, str(failure), needed)
             if dispatch_state(ctx).failure is not None or (reply and "error" in reply):
                 self._db.rollback()
                 return self._commit(reply, ctx, modern)
@@ -180,6 +249,25 @@ class McpHandler:
             reply = methods.failure_reply(self._toolset, message, error, ctx)
             return self._commit(reply if "id" in message else None, ctx, modern)
 
+    def _context(self, message: Json, caller: auth.Caller, key: str | None) -> OutsideContext:
+        asker, events = self._asker, self._events
+        send: Callable[[bytes], object] | None = None
+        if isinstance(asker, StreamedQuestions) and asker.is_resumed:
+            send = asker.post_progress
+        elif events and "id" in message and message["method"] in ASKING_METHODS:
+            send = events.send_event
+        key = (asker and asker.round.idempotency_key) or key
+        ctx = OutsideContext(message, send, principal=caller.principal, idempotency_key=key)
+        ctx.session_id = self._session_id
+        if asker:
+            dispatch_state(ctx).answers, ctx.last_progress = (
+                asker.round.answers,
+                asker.round.progress,
+            )
+        if isinstance(asker, SignedQuestions):
+            dispatch_state(ctx).early_answer = asker.early_answer
+        return ctx
+
     def _called_tool(self, message: Json, ctx: CallContext) -> Tool | None:
         name = protocol.member(message, "params").get("name")
         if message["method"] != "tools/call" or not isinstance(name, str):
@@ -194,12 +282,14 @@ class McpHandler:
 
     def _commit(self, reply: Json | None, ctx: CallContext, modern: bool) -> tuple[int, bytes]:
         error = protocol.member(reply, "error")
-        unknown = modern and error.get("code") == Code.METHOD_NOT_FOUND
-        status = 202 if reply is None else 404 if unknown else 200
+        refused = _MODERN_STATUSES.get(error.get("code", 0)) if modern and error else None
+        status = 202 if reply is None else refused or 200
         body = b"" if reply is None else protocol.encode(reply)
         failure = dispatch_state(ctx).failure
         problem = error.get("message") if failure is None else _describe(failure)
         self._entry.store(self._db.connection(), status, body, problem)
+        if isinstance(self._asker, StreamedQuestions) and self._asker.is_resumed:
+            self._asker.post(body)
         self._db.commit()
         return status, body
 

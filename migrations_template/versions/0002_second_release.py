@@ -69,6 +69,10 @@ _LIVE_PROGRESS = """CREATE UNLOGGED TABLE IF NOT EXISTS solid_loop.live_progress
     call_id bigint PRIMARY KEY, claim uuid NOT NULL, lineage bigint[] NOT NULL,
     message text NOT NULL, done double precision, total double precision)"""
 _TABLES = {
+    "mcp_inbound_calls": f"""id uuid PRIMARY KEY, session_id bigint NOT NULL
+        REFERENCES solid_loop.mcp_inbound_sessions ON DELETE CASCADE, request_id text NOT NULL,
+        message text NOT NULL, round text, asked text, outbox text[] NOT NULL DEFAULT '{{}}',
+        expires_at {_NOW}""",
     "oauth_grants": f"""{_ENCRYPTED}, {_OF_PRINCIPAL}, issuer text NOT NULL,
         scopes text[] NOT NULL, refresh_at timestamptz, refreshed_at timestamptz""",
     "oauth_consents": f"""{_ENCRYPTED}, {_OF_PRINCIPAL}, grant_key text NOT NULL,
@@ -113,6 +117,7 @@ _LOOPS_BY_KEY = """CREATE UNIQUE INDEX CONCURRENTLY IF NOT EXISTS loops_by_key O
     (key, coalesce(first_agent, agent), subject_type, subject_id) NULLS NOT DISTINCT
     WHERE key IS NOT NULL"""
 _INDEXES = [
+    "mcp_inbound_calls_by_session ON solid_loop.mcp_inbound_calls (session_id)",
     "oauth_grants_by_principal ON solid_loop.oauth_grants (principal)",
     "oauth_consents_by_principal ON solid_loop.oauth_consents (principal)",
     "oauth_consents_by_grant_key ON solid_loop.oauth_consents (grant_key)",

@@ -50,6 +50,16 @@ def policy():
 
 app.register_blueprint(shop.blueprint(auth=bearer_token(SECRET)), url_prefix="/mcp/shop")
 
+asking = Toolset("asking")
+
+
+@asking.tool
+def where(ctx: CallContext) -> str:
+    return f"{ctx.ask('Where?')} {os.getppid()}"
+
+
+app.register_blueprint(asking.blueprint(auth=bearer_token(SECRET)), url_prefix="/mcp/asking")
+
 
 @solidloop.agent
 class Support(Agent):

@@ -12,6 +12,7 @@ from mcp import Client
 from mcp.client.auth import OAuthClientProvider
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.auth import AuthorizationCodeResult, OAuthClientMetadata
+from mcp_types import ElicitResult
 
 from flask_solidloop import CallContext, ConfigurationError, Event, Toolset, jwt_token
 from flask_solidloop.mcp.oauth import verifier
@@ -22,7 +23,7 @@ orders = Toolset("orders")
 
 @orders.tool
 def whoami(ctx: CallContext) -> str:
-    return ctx.principal
+    return f"{ctx.principal}, or {ctx.ask('What shall we call you?')}"
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +34,7 @@ def login():
 
 @pytest.fixture
 def url(host, login):
-    url = f"{host.listen()}/mcp"
+    url, host.app.secret_key = f"{host.listen()}/mcp", "only for tests"
     users = {"first": "Customer 1"}
     auth = jwt_token(
         issuer=login.issuer, audience=url, scopes="orders", principal=lambda c: users.get(c["sub"])
@@ -72,23 +73,30 @@ class Person:
         page = httpx.get(address).headers["location"]
         self.back = httpx.get(f"{page}&account=first").headers["location"]
 
+    async def answer(self, context, params):
+        return ElicitResult(action="accept", content={"answer": "One"})
+
     async def come_back(self):
         return AuthorizationCodeResult(**dict(parse_qsl(urlsplit(self.back).query)))
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
-def test_the_official_client_signs_in(host, url, mode):
+def test_the_official_client_signs_in_and_answers_a_question(host, url, mode):
     person, about = Person(), OAuthClientMetadata(redirect_uris=["http://127.0.0.1/back"])
 
     async def use():
         auth = OAuthClientProvider(url, about, person, person.open, person.come_back)
         async with (
             httpx2.AsyncClient(auth=auth, timeout=60) as http,
-            Client(streamable_http_client(url, http_client=http), mode=mode) as client,
+            Client(
+                streamable_http_client(url, http_client=http),
+                mode=mode,
+                elicitation_callback=person.answer,
+            ) as client,
         ):
             return (await client.call_tool("whoami")).content[0].text
 
-    assert asyncio.run(use()) == "Customer 1"
+    assert asyncio.run(use()) == "Customer 1, or One"
     stored = repr([(e.request, e.response, e.request_headers, e.error) for e in host.all(Event)])
     assert person.tokens.access_token not in stored
 

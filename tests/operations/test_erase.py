@@ -63,6 +63,7 @@ def test_it_leaves_nothing_of_one_subject_and_all_of_another(site, ada, bob):
         *("workers", "last_reap", "live_text", "charges"),
         *("limits", "limit_slots", "limit_buckets", "outages"),
         *("actions", "bulk_actions"),  # See tests/admin/test_record.py.
+        "mcp_inbound_calls",  # They go with their session.
         *("oauth_grants", "oauth_consents", "oauth_registrations"),  # See tests/mcp/test_oauth.py.
     }
     busy_life(ada)

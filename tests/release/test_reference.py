@@ -42,6 +42,8 @@ LIMITS = {
     "A resource's URI": "mcp.resource:_LONGEST_URI",
     "A server's reply": "mcp.transport:MAX_REPLY_BYTES",
     "A server's list": "mcp.client:MAX_PAGES",
+    "A client's requestState": "web.mcp_signed_questions:STATE_SECONDS",
+    "A question in a client's session": "web.mcp_streamed_questions:LONGEST_WAIT",
     "An authorization server's reply": "mcp.oauth.addresses:MAX_DOCUMENT_BYTES",
     "A person's time at a consent screen": "engine.oauth.sign_in:ATTEMPT_SECONDS",
 }

@@ -4,7 +4,7 @@ from flask_solidloop.store.models.actions import Action, BulkAction
 from flask_solidloop.store.models.base import SCHEMA, Base, metadata
 from flask_solidloop.store.models.charge import Charge
 from flask_solidloop.store.models.event import Event
-from flask_solidloop.store.models.inbound_session import McpInboundSession
+from flask_solidloop.store.models.inbound_session import InboundCall, McpInboundSession
 from flask_solidloop.store.models.internal import (
     BusinessKey,
     Callback,
@@ -30,6 +30,7 @@ __all__ = [
     "Callback",
     "Charge",
     "Event",
+    "InboundCall",
     "LimitBucket",
     "LimitSlot",
     "Loop",

@@ -15,9 +15,9 @@ table = table_of(McpInboundSession)
 # How exact `last_used_at` is. A write for every request would queue a client's parallel calls.
 _IDLE = timedelta(seconds=5)
 
-_FIND = sa.select(table.c.id, table.c.protocol_version, table.c.last_used_at < NOW - _IDLE).where(
-    table.c.digest == sa.bindparam("digest"), table.c.ended_at.is_(None)
-)
+_FIND = sa.select(
+    table.c.id, table.c.protocol_version, table.c.last_used_at < NOW - _IDLE, table.c.capabilities
+).where(table.c.digest == sa.bindparam("digest"), table.c.ended_at.is_(None))
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +25,7 @@ class LiveSession:
     id: int
     protocol_version: str
     was_idle: bool = False
+    capabilities: dict[str, Any] | None = None
 
 
 def open_session(

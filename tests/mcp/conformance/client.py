@@ -9,10 +9,15 @@ from flask_solidloop import CallContext, HttpServer, OAuth
 from flask_solidloop.engine.oauth import tokens_for
 from flask_solidloop.mcp.client import Client
 from flask_solidloop.mcp.context import dispatch_state
+from flask_solidloop.mcp.questions import Asking
 from flask_solidloop.mcp.server_errors import AuthorizationRequired
 from flask_solidloop.mcp.servers import as_server
 
 PRINCIPAL = "the suite's user"
+DEFAULTS = {
+    "message": "mock: Test client default value handling - please accept with defaults",
+    "value": {},
+}
 
 
 def scenario_runner(site):
@@ -36,15 +41,17 @@ class Scenario:
         self.app, self.name, self.given = app, name, given
         own = {key: given.get(key) for key in ("client_id", "client_secret")}
         oauth = OAuth(**own, machine=name == "auth/client-credentials-basic")
-        server = HttpServer("mock", url, oauth=oauth if name.startswith("auth/") else None)
+        server = HttpServer(
+            "mock", url, oauth=oauth if name.startswith("auth/") else None, questions=True
+        )
         self.ctx = CallContext()
         dispatch_state(self.ctx).tokens_for = lambda server: tokens_for(PRINCIPAL, server)
+        # One scenario fails a call that is given up, so it gets a loop's second, with the answer.
+        dispatch_state(self.ctx).answers = [DEFAULTS] if name.startswith("elicitation-") else []
         self.client = Client(as_server(server), self.ctx, log=lambda record: None)
 
     def run(self):
         client = self.client
-        # Left to run, the elicitation scenario waits a minute for an answer that never comes.
-        assert not self.name.startswith("elicitation-")
         state, listed = self.until_done(client.connect)
         tools = {tool.remote_name: tool for tool in client.server.offer(listed)}
         for call in self.given.get("toolCalls") or sample_calls(tools):
@@ -62,6 +69,10 @@ class Scenario:
                 return request(*arguments)
             except AuthorizationRequired as required:
                 self.connect(required.waitlist.split()[1])
+            except Asking as asking:
+                filled = samples_for(asking.question.schema)
+                given = {"message": asking.question.message, "value": filled}
+                dispatch_state(self.ctx).answers = [*asking.answers, given]
         raise AssertionError("The server keeps asking.")
 
     def connect(self, key):
@@ -75,16 +86,16 @@ class Scenario:
 
 
 def sample_calls(tools):
-    samples = {"number": 2, "integer": 2, "string": "text", "boolean": True}
     # One scenario wants a listed schema sent back, as its only argument of type object.
-    samples["object"] = next((tool.input_schema for tool in tools.values()), {})
+    first = next((tool.input_schema for tool in tools.values()), {})
     return [
-        {
-            "name": name,
-            "arguments": {
-                key: samples.get(schema.get("type"))
-                for key, schema in tool.input_schema.get("properties", {}).items()
-            },
-        }
+        {"name": name, "arguments": samples_for(tool.input_schema, object=first)}
         for name, tool in tools.items()
     ]
+
+
+def samples_for(schema, **samples):
+    samples |= {"number": 2, "integer": 2, "string": "text", "boolean": True}
+    return {
+        key: samples.get(each.get("type")) for key, each in schema.get("properties", {}).items()
+    }

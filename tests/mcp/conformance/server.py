@@ -1,10 +1,10 @@
 """The tools, prompts and resources that the conformance suite asks a server for by name."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field, WithJsonSchema
 
-from flask_solidloop import Document, Image, ToolError, Toolset
+from flask_solidloop import CallContext, Document, Image, ToolError, Toolset
 
 PICTURE = Image(b"\x89PNG\r\n\x1a\n", "image/png")
 
@@ -83,3 +83,74 @@ def test_prompt_with_embedded_resource(resourceUri: str):
 def templated(id: str):
     """Repeats its id."""
     return {"id": id}
+
+
+@toolset.tool
+def test_tool_with_progress(ctx: CallContext):
+    """Reports three times."""
+    for done in 0, 50, 100:
+        ctx.progress("Working", done=done, total=100)
+    return "Done."
+
+
+class UserName(BaseModel):
+    name: str
+
+
+class Account(BaseModel):
+    username: str
+    email: str
+
+
+class Confirmation(BaseModel):
+    ok: bool
+
+
+class Colour(BaseModel):
+    color: str
+
+
+class Background(BaseModel):
+    context: str
+
+
+class Defaults(BaseModel):
+    name: str = "John Doe"
+    age: int = 30
+    score: float = 95.5
+    status: Literal["active", "inactive", "pending"] = "active"
+    verified: bool = True
+
+
+Option = Literal["option1", "option2", "option3"]
+TITLED = [{"const": f"value{number}", "title": f"Choice {number}"} for number in (1, 2, 3)]
+
+
+class Choices(BaseModel):
+    untitledSingle: Option
+    titledSingle: Annotated[str, WithJsonSchema({"type": "string", "oneOf": TITLED})]
+    legacyEnum: Literal["opt1", "opt2"] = Field(json_schema_extra={"enumNames": ["One", "Two"]})
+    untitledMulti: list[Option]
+    titledMulti: list[Annotated[str, WithJsonSchema({"anyOf": TITLED})]]
+
+
+def asking(*models):
+    def ask(ctx: CallContext, message: str = "Please fill this in."):
+        return f"state-ok: {[ctx.ask(message, model) for model in models]}"
+
+    return ask
+
+
+for name, models in {
+    "test_elicitation": [Account],
+    "test_elicitation_sep1034_defaults": [Defaults],
+    "test_elicitation_sep1330_enums": [Choices],
+    "test_streaming_elicitation": [UserName],
+    "test_input_required_result_elicitation": [UserName],
+    "test_input_required_result_request_state": [Confirmation],
+    "test_input_required_result_tampered_state": [Confirmation],
+    "test_input_required_result_multi_round": [UserName, Colour],
+}.items():
+    toolset.tool(asking(*models), name=name, description="Asks the user.")
+
+toolset.prompt(asking(Background), name="test_input_required_result_prompt", description="Asks.")

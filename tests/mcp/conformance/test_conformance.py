@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.parametrize("revision", ["2025-11-25
 
 def scenarios(path, role):
     """The names in one list of a YAML file. An entry for a single check fails its scenario."""
-    section = re.search(rf"^{role}:\n((?: .*\n)+)", path.read_text(), re.MULTILINE)[1]
+    section = re.search(rf"^{role}:.*\n((?: .*\n)*)", path.read_text(), re.MULTILINE)[1]
     return set(re.findall(r"^  - ([^:\s]+)", section, re.MULTILINE))
 
 
@@ -31,6 +31,7 @@ def run_suite(node, revision, folder, *arguments):
 
 
 def test_as_a_server(node, revision, host, tmp_path):
+    host.app.secret_key = "only for tests"
     host.mount(toolset, auth=lambda token, request: "the suite, which sends no token")
     run_suite(node, revision, tmp_path, "server", "--url", f"{host.listen()}/mcp")
 
