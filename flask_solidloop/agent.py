@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, ClassVar, Generic, cast
 from uuid import UUID
 
+from flask import Blueprint, Request
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
@@ -159,7 +160,7 @@ class Agent(Generic[Subject, Output]):
 
         Args:
             content: Text, or a list of text, `Image` and `Document` parts.
-            subject: The row of yours that the loop is about, such as a user.
+            subject: The row of yours that the loop is about, such as a user, or text for a visitor.
             title: A name for the loop in the admin.
             state: Your own JSON, to read later as `loop.state`.
             key: The same agent, subject and key return the first loop, and start no other.
@@ -190,6 +191,35 @@ class Agent(Generic[Subject, Output]):
         """
         name = name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.name).lower()
         return toolset_for(Delegate(cls, hand_over, attachments), name, description, input_type)
+
+    @classmethod
+    def blueprint(
+        cls,
+        *,
+        auth: Callable[[str | None, Request], Any],
+        include: Iterable[str] = ("text", "progress"),
+        approvals: Iterable[str] = (),
+        uploads: bool = False,
+        allowed_origins: Iterable[str] = (),
+        before_send: Callable[[Subject, Content], object] | None = None,
+    ) -> Blueprint:
+        """Make a blueprint that serves customers' chats with this agent, in the AI SDK's protocol.
+
+        Args:
+            auth: A function of `(token, request)` that returns the customer, as a row or as text,
+                or `None` to refuse. That is the subject of their chats.
+            include: What they see, as in `stream_response`.
+            approvals: The names of the tools whose calls they approve themselves.
+            uploads: Take images and documents.
+            allowed_origins: The web origins, besides the app's own, whose pages may use it.
+            before_send: A function of `(subject, content)` that may `abort()` a message.
+        """
+        # Here, since the web layer is built on this module.
+        from flask_solidloop.web.chat.blueprint import chat_blueprint
+        from flask_solidloop.web.chat.options import ChatOptions
+
+        settings = auth, include, approvals, uploads, allowed_origins, before_send
+        return chat_blueprint(ChatOptions.checked(cls, *settings))
 
     @classmethod
     def schedule(

@@ -209,3 +209,13 @@ def storable_json(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [storable_json(item) for item in value]
     return value
+
+
+def readable_file(data: bytes, media_type: str, name: str | None) -> Image | Document:
+    """The file as a part that every provider takes, or `ValueError`. Its bytes tell its type."""
+    file = Document(data, media_type, name or None)
+    if (signature := _SIGNATURES.get(file.media_type)) and signature.match(data):
+        return file if file.media_type == "application/pdf" else Image(data, file.media_type)
+    if not is_text_type(file.media_type):
+        raise ValueError(f"A model cannot read this file of type {file.media_type}.")
+    return file

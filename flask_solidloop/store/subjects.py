@@ -1,4 +1,4 @@
-"""Names any mapped row by its table and primary key, and finds it again."""
+"""Names any mapped row by its table and primary key, and finds it again. Text is its own name."""
 
 import json
 from collections.abc import Sequence
@@ -12,6 +12,10 @@ from sqlalchemy.orm import InstanceState, Mapper, Session, mapperlib
 from werkzeug.local import LocalProxy
 
 from flask_solidloop.errors import ConfigurationError
+
+TEXT = "(text)"
+"""In place of a table, for a subject that has no row, such as a visitor."""
+LONGEST_TEXT = 200
 
 
 def unwrap(subject: Any) -> Any:
@@ -28,10 +32,14 @@ def identify(subject: Any, *, by_key_alone: bool = False) -> tuple[str, str]:
 
     With `by_key_alone`, `Customer(id=42)` stands for that row, which may be gone.
     """
+    if isinstance(subject, str):
+        if not (subject.strip() and subject.isprintable() and len(subject) <= LONGEST_TEXT):
+            raise ValueError(f"Text as a subject takes 1 to {LONGEST_TEXT} printable characters.")
+        return TEXT, str(subject)
     if not is_row(subject):
         raise TypeError(
             f"A subject is a row of one of your models, not {type(unwrap(subject)).__name__}. "
-            "Pass the row itself, or None."
+            "Pass the row itself, text for someone who has none, or None."
         )
     state: InstanceState[Any] = sa.inspect(unwrap(subject))
     if state.identity is None and state.session is not None:
@@ -50,6 +58,8 @@ def name_by_key(mapper: Mapper[Any], primary_key: Sequence[Any]) -> tuple[str, s
 
 
 def load(session: Session, subject_type: str, subject_id: str) -> Any:
+    if subject_type == TEXT:
+        return subject_id
     mapper = _find_mapper(subject_type)
     texts = [subject_id] if len(mapper.primary_key) == 1 else json.loads(subject_id)
     return session.get(mapper, tuple(map(_parse, mapper.primary_key, texts)))

@@ -35,9 +35,13 @@ def respond(
     """Return the streaming response. Its body runs after the request's context has ended."""
     viewer = Viewer(loop_id, include, _cursor(request.headers.get("Last-Event-ID", "")) or start)
     limits = ViewerLimits.of(runtime, request.environ)
-    body = _while_read(_body(runtime, viewer, limits), request.environ)
+    return event_stream(_body(runtime, viewer, limits))
+
+
+def event_stream(body: Generator[str, None, None]) -> Response:
     headers = {"Cache-Control": "no-store, no-transform", "X-Accel-Buffering": "no"}
-    return Response(body, mimetype="text/event-stream", headers=headers)
+    pieces = _while_read(body, request.environ)
+    return Response(pieces, mimetype="text/event-stream", headers=headers)
 
 
 def _while_read(body: Generator[str, None, None], environ: WSGIEnvironment) -> Iterator[str]:

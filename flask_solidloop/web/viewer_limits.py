@@ -40,6 +40,11 @@ class ViewerLimits:
         threads = self._threads()
         return self._slot("stream", min(self._max_streams, threads // 2 if threads > 2 else 0))
 
+    @property
+    def has_streams(self) -> bool:
+        """Whether the server is known to have threads for any open stream."""
+        return (self._server_threads or 0) > 2 and self._max_streams > 0
+
     def large_write(self) -> AbstractContextManager[bool]:
         """Whether a response may send more than a socket's buffer takes, and so wait for it."""
         return self._slot("write", 2 if self._threads() >= 8 else 1)

@@ -4,7 +4,9 @@ import inspect
 import os
 import select
 import socket
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 from wsgiref.types import WSGIEnvironment
 
 MANY = 10**6
@@ -16,14 +18,25 @@ def thread_count(environ: WSGIEnvironment) -> int | None:
         return 1
     if environ.get("SERVER_SOFTWARE", "").startswith("Werkzeug"):
         return MANY  # It starts a thread for each request.
-    # Gunicorn shows its settings only to its own hooks. Its worker is among our callers.
-    frame = inspect.currentframe() if "gunicorn.socket" in environ else None
+    if "gunicorn.socket" in environ and (worker := _gunicorn_worker()):
+        has_threads = hasattr(worker, "tpool")
+        return int(worker.cfg.threads if has_threads else worker.cfg.worker_connections)
+    return None
+
+
+def keep_alive() -> Callable[[], object]:
+    """A function that keeps gunicorn from killing its sync worker for a long response."""
+    worker = _gunicorn_worker()
+    return worker.notify if worker else lambda: None
+
+
+def _gunicorn_worker() -> Any:
+    """Gunicorn shows its worker only to its own hooks, but it is among our callers."""
+    frame = inspect.currentframe()
     while frame:
-        if frame.f_globals.get("__name__", "").startswith("gunicorn.workers."):
-            worker = frame.f_locals.get("self")
-            if settings := getattr(worker, "cfg", None):
-                has_threads = frame.f_globals["__name__"].endswith("gthread")
-                return int(settings.threads if has_threads else settings.worker_connections)
+        is_gunicorns = frame.f_globals.get("__name__", "").startswith("gunicorn.workers.")
+        if is_gunicorns and hasattr(worker := frame.f_locals.get("self"), "cfg"):
+            return worker
         frame = frame.f_back
     return None
 

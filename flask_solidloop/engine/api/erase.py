@@ -25,7 +25,7 @@ def erase(runtime: Runtime, row: object, aliases: Iterable[str]) -> None:
     session = runtime.db.session()
     with session.no_autoflush:  # The host may have marked the row for deletion already.
         erased = [subjects.identify(row, by_key_alone=True)]
-        owned = cascades.deleted_with(session, subjects.unwrap(row))
+        owned = () if isinstance(row, str) else cascades.deleted_with(session, subjects.unwrap(row))
     erased += [subjects.identify(each) for each in owned if sa.orm.util.has_identity(each)]
     names = [*map(inputs.name_of, erased), *([aliases] if isinstance(aliases, str) else aliases)]
 

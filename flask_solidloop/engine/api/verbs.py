@@ -55,6 +55,7 @@ class EngineVerbs:
         at: When,
         tenant: object,
         priority: int | None,
+        marks: Json | None = None,
     ) -> Loop:
         starts.require_registered(self._runtime, agent)
         content, at = inputs.content(content), inputs.when(at)
@@ -69,19 +70,23 @@ class EngineVerbs:
             priority = setting(instance, "priority") if priority is None else priority
         order = {"tenant": inputs.tenant(tenant), "priority": inputs.priority(priority)}
         with change_in_host_transaction(self._runtime) as change:
-            loop_id = starts.start(change, content, at, **columns, **given, **order)
+            loop_id = starts.start(change, content, at, marks, **columns, **given, **order)
         return change.session.get_one(Loop, loop_id)
 
-    def send(self, loop: Loop, content: Content, key: str | None, at: When) -> Message:
+    def send(
+        self, loop: Loop, content: Content, key: str | None, at: When, **marks: Any
+    ) -> Message:
         checked = inputs.content(content), inputs.key(key), inputs.when(at)
         if (held := held_controls_for(loop)) is not None:
             controls.require_not_frozen(loop)
-            message_id = messages.post(self._db.session.connection(), id_of(loop), *checked)
+            message_id = messages.post(
+                self._db.session.connection(), id_of(loop), *checked, **marks
+            )
             held.append(SentMessage(id_of(loop), message_id))
         else:
             with change_in_host_transaction(self._runtime) as change:
                 _prepare_for_message(change, loop)
-                message_id = messages.post(change.connection, id_of(loop), *checked)
+                message_id = messages.post(change.connection, id_of(loop), *checked, **marks)
                 if id_of(loop) in change.loops:
                     SentMessage(id_of(loop), message_id)(change)
         return self._db.session.get_one(Message, message_id)

@@ -22,13 +22,18 @@ def require_registered(runtime: Runtime, agent: type[AnyAgent]) -> None:
         )
 
 
-def start(change: Change, content: Content, at: When, **columns: Any) -> int:
-    """Returns the id of the new loop, or of the one that has its key."""
+def start(
+    change: Change, content: Content, at: When, marks: dict[str, Any] | None = None, **columns: Any
+) -> int:
+    """Returns the id of the new loop, or of the one that has its key.
+
+    `marks` are further columns of its first message.
+    """
     loop = _create(change, status=LoopStatus.QUEUED, **columns)
     if loop is None:
         return _earlier_loop(change, columns)
     if at is None:
-        transitions.add_user_message(change, loop, content)
+        transitions.add_user_message(change, loop, content, **marks or {})
     else:
         messages.post(change.connection, loop.id, content, None, at)
         transitions.refresh_message_due_at(change, loop)

@@ -42,7 +42,12 @@ def append(
 
 
 def post(
-    connection: sa.Connection, loop_id: int, content: Content, key: str | None, at: When
+    connection: sa.Connection,
+    loop_id: int,
+    content: Content,
+    key: str | None,
+    at: When,
+    **columns: Any,
 ) -> int:
     """Adds a pending user message, unless one that was not withdrawn has this key already."""
     if key is not None:
@@ -52,7 +57,7 @@ def post(
             return int(earlier)
     due_at = sa.func.greatest(NOW, NOW + interval(at) if isinstance(at, timedelta) else at)
     row = {"loop_id": loop_id, "role": Role.USER, "status": MessageStatus.PENDING, "hidden": True}
-    row |= {"text": storable(text_of(content)), "key": key, "due_at": due_at}
+    row |= {"text": storable(text_of(content)), "key": key, "due_at": due_at, **columns}
     row["parts"] = attachments.save(connection, loop_id, content)
     created = insert(table).values(row).on_conflict_do_nothing().returning(table.c.id)
     return int(connection.scalar(created) or _find_by_key(connection, loop_id, key))
@@ -95,12 +100,13 @@ def hide_from(connection: sa.Connection, loop_id: int, start: int, revision: int
     connection.execute(shown.values(hidden=True, hidden_in_revision=revision))
 
 
-def last_in_prompt(connection: sa.Connection, loop_id: int) -> Any:
+def last_in_prompt(connection: sa.Connection, loop_id: int, before: int | None = None) -> Any:
     """Its `id`, `position` and `role`, and whether it `is_answer`. `None` if there is none."""
     is_whole = table.c.native["paused"].as_string().is_(None)
     is_answer = ((table.c.role == Role.ASSISTANT) & is_whole).label("is_answer")
     last = sa.select(*table.c["id", "position", "role"], is_answer).filter_by(loop_id=loop_id)
     last = last.where(IN_PROMPT).order_by(table.c.position.desc())
+    last = last if before is None else last.where(table.c.position < before)
     return connection.execute(last.limit(1)).first()
 
 
