@@ -175,6 +175,20 @@ def test_a_wrong_state_or_issuer_is_refused_before_the_code_is_used(scene, track
     assert tracker.counts["exchange"] == 1
 
 
+def test_an_app_on_https_is_its_own_client_id_where_the_issuer_takes_that(scene, tracker):
+    tracker.metadata["client_id_metadata_document_supported"] = True
+    link = scene.ask().authorization_url
+
+    def client_id(site):
+        return dict(parse_qsl(urlsplit(scene.get(site + link).location).query))["client_id"]
+
+    address = client_id("https://shop.example")
+    document = scene.site.app.test_client().get(address).json
+    assert (document["client_id"], tracker.counts["register"]) == (address, 0)
+    assert document["redirect_uris"] == ["https://shop.example/connect/callback"]
+    assert client_id("https://localhost") in tracker.clients
+
+
 def test_an_attempt_expires(scene, monkeypatch):
     monkeypatch.setattr(sign_in, "ATTEMPT_SECONDS", -1)
     assert scene.get(scene.allow(scene.ask().authorization_url)).status_code == 400
