@@ -30,6 +30,7 @@ from flask_solidloop.store.models import Loop
 from flask_solidloop.store.models.base import id_of
 from flask_solidloop.store.queries.charges import UsageRow
 from flask_solidloop.web import sse
+from flask_solidloop.web.chat.widget import solidloop_chat
 
 AgentClass = TypeVar("AgentClass", bound=type[AnyAgent])
 Auth = TypeVar("Auth", bound=AdminAuth)
@@ -71,6 +72,7 @@ class SolidLoop:
         host_session.watch(runtime.db.session, subject_keys.before_flush)
         metrics.observe(runtime)
         app.cli.add_command(commands)
+        app.add_template_global(solidloop_chat)
         app.logger.addFilter(logs.add_loop_id)
         if runtime.settings.admin_prefix:
             mount(app, runtime.settings.admin_prefix, self._guard)

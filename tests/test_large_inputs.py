@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from flask_solidloop import CallContext, Reply
 from flask_solidloop.admin.formats import pretty
-from flask_solidloop.admin.markdown import markdown
 from flask_solidloop.llm import text_forwarder
 from flask_solidloop.llm.dialects import openai_calls
 from flask_solidloop.llm.think_tags import ThinkSplitter
@@ -16,6 +15,7 @@ from flask_solidloop.llm.xml_calls import extract_xml_calls
 from flask_solidloop.mcp import results
 from flask_solidloop.store.queries import history
 from flask_solidloop.testing import call, run_jobs, script
+from flask_solidloop.web.markdown import markdown
 from tests.benchmarks.large_inputs import SPARSE_TABLE, arguments, images
 
 

@@ -64,18 +64,6 @@ def _name_of(person: object) -> str | None:
     return storable(caller.name) if caller else None
 
 
-def is_from_own_page() -> bool:
-    """Whether the request came from one of the admin's pages. This is the CSRF check.
-
-    Browsers say so in headers that no page can forge. Unlike a token, that needs no secret key and
-    does not expire in a tab that is open all day.
-    """
-    if site := request.headers.get("Sec-Fetch-Site"):
-        return site == "same-origin"
-    # Over plain HTTP there is only the origin.
-    return request.headers.get("Origin", "").partition("://")[2] == request.host
-
-
 def _is_local_debugging() -> bool:
     """Whether a debug app is asked directly from its own machine.
 

@@ -10,12 +10,13 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Response
 
 from flask_solidloop.admin import rights
-from flask_solidloop.admin.access import GUARD_KEY, AccessGuard, is_from_own_page
+from flask_solidloop.admin.access import GUARD_KEY, AccessGuard
 from flask_solidloop.admin.operator import Operator
 from flask_solidloop.admin.rendering import db, gone, htmx, problem, render
 from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.errors import ConfigurationError, SolidLoopError
 from flask_solidloop.store.models.base import table_of
+from flask_solidloop.web.same_origin import is_from_own_page
 
 ID = f"int(max={2**63 - 1})"
 

@@ -11,12 +11,12 @@ from sqlalchemy.orm import Session
 
 from flask_solidloop.admin import formats, rights
 from flask_solidloop.admin.json_text import looks_like_json
-from flask_solidloop.admin.markdown import markdown
 from flask_solidloop.content import storable
 from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.mcp.protocol import MODERN_VERSION
 from flask_solidloop.store.models import Base, Loop
 from flask_solidloop.store.queries import actions
+from flask_solidloop.web.markdown import markdown
 
 Model = TypeVar("Model", bound=Base)
 

@@ -8,9 +8,9 @@ import pytest
 
 from flask_solidloop import Call, Event, Image, bearer_token
 from flask_solidloop.admin import curl, formats, selects
-from flask_solidloop.admin.markdown import markdown
 from flask_solidloop.store.states import EventKind
 from flask_solidloop.testing import call, script
+from flask_solidloop.web.markdown import markdown
 from tests.admin.scene import KEY, MARKUP, pages, stage
 from tests.admin.visitor import Page
 

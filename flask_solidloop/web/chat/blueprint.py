@@ -1,11 +1,13 @@
 """The routes of an agent's chats."""
 
 import re
+import time
 from io import BytesIO
+from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
-from flask import Blueprint, Response, abort, request, send_file, url_for
+from flask import Blueprint, Response, abort, request, send_file, send_from_directory, url_for
 from flask.typing import ResponseReturnValue
 
 from flask_solidloop import exact_json
@@ -13,6 +15,7 @@ from flask_solidloop.content import Image, attachments_of, storable
 from flask_solidloop.engine.api import chats
 from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.engine.streaming.follow import read_updates
+from flask_solidloop.mcp.protocol import Json
 from flask_solidloop.store.models import Loop, Message
 from flask_solidloop.store.queries.chats import FROM_CHAT, of_subject, with_titles
 from flask_solidloop.store.queries.progress import LARGE_PAGE
@@ -20,15 +23,20 @@ from flask_solidloop.store.states import Role
 from flask_solidloop.web.chat import actions, guard, posted, stream
 from flask_solidloop.web.chat.options import ChatOptions
 from flask_solidloop.web.chat.transcript import Transcript, state_of
+from flask_solidloop.web.markdown import markdown
+from flask_solidloop.web.viewer_limits import ViewerLimits
 
 T = TypeVar("T")
 
 CHATS_IN_A_PAGE = 30
 EXCHANGES_IN_A_PAGE = 50
+LONGEST_MARKDOWN = 50_000
+"""A longer answer is shown as it was written."""
 
 
 def chat_blueprint(options: ChatOptions) -> Blueprint:
     blueprint = Blueprint("chat_" + re.sub(r"\W", "_", options.agent.name), __name__)
+    blueprint.add_url_rule("/widget/<filename>", "widget", _widget_file)
     guard.add_handlers(blueprint, options)
     number = f"int(max={2**62})"
     for method, rule, view in [
@@ -48,6 +56,10 @@ def chat_blueprint(options: ChatOptions) -> Blueprint:
     return blueprint
 
 
+def _widget_file(filename: str, **view_args: Any) -> Response:
+    return send_from_directory(Path(__file__).parent / "static", filename, max_age=0)
+
+
 class ChatRequest:
     """One request of a customer who has been admitted. Its public methods are the views."""
 
@@ -65,7 +77,8 @@ class ChatRequest:
             | state_of(loop)
             for loop, title in found[:CHATS_IN_A_PAGE]
         ]
-        return {"chats": listed, "before": found[-2][0].id if found[CHATS_IN_A_PAGE:] else None}
+        before = found[-2][0].id if found[CHATS_IN_A_PAGE:] else None
+        return {"chats": listed, "before": before, "uploads": self._options.uploads}
 
     def post(self) -> ResponseReturnValue:
         runtime, options = self._runtime, self._options
@@ -88,7 +101,7 @@ class ChatRequest:
         )
 
     def history(self) -> ResponseReturnValue:
-        loop, before = self._own(), _number("before")
+        loop, before, began = self._own(), _number("before"), time.thread_time()
         details: dict[str, Any] = {
             "id": loop.key,
             "isClosed": loop.frozen,
@@ -104,8 +117,12 @@ class ChatRequest:
         )
         details |= {"progress": transcript.note(updates), **state_of(page.standing)}
         details["before"] = page.exchanges[0].asked.position if page.has_earlier else None
-        body = exact_json.dumps(details | {"messages": list(transcript.ui_messages(page))})
-        return Response(body, mimetype="application/json")
+        details["messages"] = list(transcript.ui_messages(page))
+        if "widget" in request.args:
+            _add_html(details["messages"])
+            limits = ViewerLimits.of(self._runtime, request.environ)
+            details["pollAfter"] = limits.poll_delay(time.thread_time() - began)
+        return Response(exact_json.dumps(details), mimetype="application/json")
 
     def resume(self) -> ResponseReturnValue:
         """Even an answer that has ended is sent, since the client may have only half of it."""
@@ -162,6 +179,13 @@ class ChatRequest:
 
     def _transcript(self, loop: Loop) -> Transcript:
         return Transcript(self._runtime, self._options, loop.id, self._url())
+
+
+def _add_html(messages: list[Json]) -> None:
+    for message in (each for each in messages if each["role"] == "assistant"):
+        for part in message["parts"]:
+            if part["type"] == "text" and len(part["text"]) <= LONGEST_MARKDOWN:
+                part["html"] = markdown(part["text"])
 
 
 def _found(thing: T | None) -> T:

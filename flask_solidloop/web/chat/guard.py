@@ -45,6 +45,7 @@ def add_handlers(blueprint: Blueprint, options: ChatOptions) -> None:
             response.access_control_allow_origin = origin
             response.access_control_allow_credentials = True
             response.headers["Access-Control-Allow-Methods"] = "GET, POST, DELETE"
+            response.headers["Access-Control-Expose-Headers"] = "X-Chat-Refusal"
             if asked := request.access_control_request_headers:
                 response.access_control_allow_headers = asked
         return response

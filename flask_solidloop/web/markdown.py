@@ -30,7 +30,7 @@ class _BoundedTokens(list[Token]):
 
 class _Parser(MarkdownIt):
     def validateLink(self, url: str) -> bool:
-        """A relative link stays text too: it could pass for one of the admin's own."""
+        """A relative link stays text too: it could pass for one of the page's own."""
         return url.lower().startswith(("https://", "http://", "mailto:"))
 
 
