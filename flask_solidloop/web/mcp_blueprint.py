@@ -15,7 +15,9 @@ from flask_solidloop.store.subjects import unwrap
 from flask_solidloop.web.auth import Auth, checked_auth, checked_origins
 from flask_solidloop.web.early_events import AllowingEarlyEvents
 from flask_solidloop.web.jwt_auth import JwtAuth
-from flask_solidloop.web.mcp_handler import Endpoint, McpHandler
+from flask_solidloop.web.mcp_admission import Endpoint
+from flask_solidloop.web.mcp_handler import McpHandler
+from flask_solidloop.web.same_origin import exempt_from_csrf_tokens
 
 
 def mcp_blueprint(toolset: BaseToolset, auth: Auth, allowed_origins: Iterable[str]) -> Blueprint:
@@ -37,12 +39,7 @@ def mcp_blueprint(toolset: BaseToolset, auth: Auth, allowed_origins: Iterable[st
         if isinstance(auth, JwtAuth):
             auth.serve_metadata(state.app)
 
-    @blueprint.url_value_preprocessor
-    def exempt_from_csrf(name: str | None, values: dict[str, Any] | None) -> None:
-        """Exempt us on each request, since Flask-WTF may be added later. We check the Origin."""
-        if csrf := current_app.extensions.get("csrf"):
-            csrf.exempt(blueprint)
-
+    exempt_from_csrf_tokens(blueprint)
     return blueprint
 
 

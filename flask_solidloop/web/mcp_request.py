@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from flask import Request
-from werkzeug.exceptions import ClientDisconnected, RequestEntityTooLarge
+from werkzeug.exceptions import ClientDisconnected, RequestEntityTooLarge, UnsupportedMediaType
 
 from flask_solidloop import exact_json
 from flask_solidloop.mcp import headers, methods, protocol
 from flask_solidloop.mcp.protocol import Code, Json
 from flask_solidloop.mcp.server_errors import McpError
 from flask_solidloop.mcp.tool import Tool
+from flask_solidloop.web.json_body import read_json_body
 
 MAX_BODY_BYTES = 16 * 2**20
 MAX_BATCH = 100
@@ -23,24 +24,17 @@ def refusal(status: int, text: str, code: int = Code.INVALID_REQUEST) -> McpErro
 
 
 def read_body(request: Request) -> bytes:
-    if not request.is_json:
-        raise refusal(415, "Send JSON, with Content-Type: application/json.")
-    limit = min(request.max_content_length or MAX_BODY_BYTES, MAX_BODY_BYTES)
-    # One more, since Werkzeug cuts a chunked body off at the limit without a word.
-    request.max_content_length = limit + 1
     try:
-        if len(body := request.get_data()) <= limit:
-            return body
-    except RequestEntityTooLarge:
-        pass
+        return read_json_body(request, MAX_BODY_BYTES)
     except ClientDisconnected:
         raise refusal(400, "The body ended early.", Code.PARSE_ERROR) from None
-    raise refusal(413, f"The body is over the limit of {limit:,} bytes.")
+    except (RequestEntityTooLarge, UnsupportedMediaType) as error:
+        raise refusal(error.code or 400, error.description) from None
 
 
 def parse(body: bytes) -> Any:
     try:
-        return exact_json.loads(body.removeprefix(b"\xef\xbb\xbf"))
+        return exact_json.loads(body)
     except ValueError as error:
         raise refusal(400, f"The body cannot be read as JSON: {error}.", Code.PARSE_ERROR) from None
 

@@ -1,6 +1,17 @@
-"""The CSRF check of the admin and of chats."""
+"""Our blueprints stop forged requests by their origin, and need no CSRF token."""
 
-from flask import request
+from typing import Any
+
+from flask import Blueprint, current_app, request
+
+
+def exempt_from_csrf_tokens(blueprint: Blueprint) -> None:
+    """Have Flask-WTF skip a blueprint that checks origins itself."""
+
+    @blueprint.url_value_preprocessor  # On each request, since Flask-WTF may be added later.
+    def exempt(name: str | None, values: dict[str, Any] | None) -> None:
+        if csrf := current_app.extensions.get("csrf"):
+            csrf.exempt(blueprint)
 
 
 def is_from_own_page() -> bool:

@@ -11,7 +11,7 @@ from flask_solidloop.errors import InvalidTransition
 from flask_solidloop.store import subjects
 from flask_solidloop.web.auth import authenticate, token_of
 from flask_solidloop.web.chat.options import ChatOptions
-from flask_solidloop.web.same_origin import is_from_own_page
+from flask_solidloop.web.same_origin import exempt_from_csrf_tokens, is_from_own_page
 
 
 def subject_of_request(options: ChatOptions) -> Any:
@@ -30,11 +30,7 @@ def subject_of_request(options: ChatOptions) -> Any:
 
 
 def add_handlers(blueprint: Blueprint, options: ChatOptions) -> None:
-    @blueprint.url_value_preprocessor
-    def exempt_from_csrf(name: str | None, values: dict[str, Any] | None) -> None:
-        """Exempt us on each request, since Flask-WTF may be added later. We check the origin."""
-        if csrf := current_app.extensions.get("csrf"):
-            csrf.exempt(blueprint)
+    exempt_from_csrf_tokens(blueprint)
 
     @blueprint.after_request
     def add_headers(response: Response) -> Response:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from flask import abort, request
-from werkzeug.exceptions import RequestEntityTooLarge
 
 from flask_solidloop import exact_json
 from flask_solidloop.content import Content, Document, Image, Part, readable_file, storable, text_of
 from flask_solidloop.mcp.protocol import Json
+from flask_solidloop.web.json_body import read_json_body
 
 MAX_BODY_BYTES, MAX_BODY_BYTES_WITH_UPLOADS = 4 * 2**20, 32 * 2**20
 LONGEST_TEXT = 100_000
@@ -19,6 +19,7 @@ MAX_FILES = 10
 LONGEST_ID = 200
 
 _DATA_URL = re.compile(r"data:([^,]{0,200});base64,")
+_LONE_SURROGATE = re.compile(rb"\\ud(?:[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..\\ud)[c-f]..)", re.I)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,18 +76,13 @@ def _file(part: Json) -> Image | Document:
 
 
 def _body(limit: int) -> Any:
-    if not request.is_json:
-        abort(415, "Send JSON, with Content-Type: application/json.")
-    limit = min(request.max_content_length or limit, limit)
-    request.max_content_length = limit + 1  # Werkzeug cuts a chunked body off without a word.
+    data = read_json_body(request, limit)
+    if _LONE_SURROGATE.search(data):  # Half of an emoji, which a browser sends and UTF-8 cannot.
+        data = _LONE_SURROGATE.sub(rb"\\ufffd", data.replace(rb"\\", rb"\u005c"))
     try:
-        if len(data := request.get_data()) <= limit:
-            return exact_json.loads(data)
+        return exact_json.loads(data)
     except ValueError as error:
         _refuse(f"The body cannot be read as JSON: {error}.")
-    except RequestEntityTooLarge:
-        pass
-    return abort(413, f"A request takes up to {limit / 2**20:g} MiB. Send less.")
 
 
 def _checked_id(given: Any) -> str:
