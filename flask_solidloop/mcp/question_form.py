@@ -1,5 +1,6 @@
 """A question's schema as the fields of a form, and what was typed in them as an answer."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,8 @@ from flask_solidloop.mcp.results import as_text
 WHOLE = ""
 """The name of the only field, if the answer is no object."""
 _YES_OR_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
+_NUMBER = re.compile(r"([+-]?)(?=\.?[0-9])0*+([0-9]*)(\.[0-9]*)?")
+"""Also as people type it and JSON does not take it: 007, .5 or +3."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +61,9 @@ def _value(field: Field, text: str) -> Any:
         known = dict(zip(field.options, field.choices, strict=True))
         folded = {option.casefold(): choice for option, choice in known.items()}
         return known.get(text, folded.get(text.casefold(), text))
+    if field.kind in ("integer", "number") and (typed := _NUMBER.fullmatch(text)):
+        sign, whole, fraction = typed.groups("")
+        text = sign.strip("+") + (whole or "0") + fraction.rstrip(".")
     try:
         return text if field.kind in ("text", "date") else exact_json.loads(text)
     except (ValueError, RecursionError):

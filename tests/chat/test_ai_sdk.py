@@ -106,12 +106,14 @@ def test_the_manuals_hook_holds_a_whole_conversation(site, model, shop, threads)
     loop = site.db.session.query(Loop).one()
     site.until(lambda: [made.name for made in loop.pending_approvals] == ["refund"])
     client.part("output-available")
+    client.do("chat.sendMessage({text: 'Any news?'})")
+    site.until(lambda: loop.pending_messages)
     site.commit(loop.pending_approvals[0].approve(by="staff"))
-    client.shows("Cancel it", "Refunded.")
+    client.shows("Cancel it", "Any news?", "Refunded.")
 
     model.says("Paid back.")
     client.do("chat.regenerate()")
-    client.shows("Cancel it", "Paid back.")
+    client.shows("Any news?", "Paid back.")
 
     pdf = base64.b64encode(b"%PDF-1.4 a receipt").decode()
     file = {

@@ -11,10 +11,19 @@ from playwright.sync_api import expect
 from pydantic import BaseModel
 
 from demo_app.services import serve
-from flask_solidloop import CallContext, Citation, ConfigurationError, Loop
+from flask_solidloop import (
+    CallContext,
+    Citation,
+    ConfigurationError,
+    HttpServer,
+    Loop,
+    OAuth,
+    Refuse,
+)
 from flask_solidloop.testing import call
 from tests.harness.browser import chromium
 from tests.harness.model import Gate
+from tests.mcp.authorization_server import Tracker
 
 pytestmark = pytest.mark.slow
 
@@ -51,12 +60,19 @@ def shop(site, model):
         if "policy" in turn.reply.content:
             turn.reply.citations = [Citation("https://shop.example/delivery", "Delivery policy")]
 
+    def check_input(self, message):
+        if message.text == "Abuse":
+            raise Refuse("Not that.")
+
     def before_send(subject, content):
         if content == "quota":
             abort(429, "That is enough for today.")
 
     site.solidloop.llm_middlewares.use(cite, live_text=True)
-    chats = site.agent(provider=model.provider(), max_retries=0).blueprint(
+    shop.agent = site.agent(provider=model.provider(), max_retries=0, check_input=check_input)
+    connect = site.solidloop.oauth_blueprint(principal=lambda: shop.customer)
+    site.app.register_blueprint(connect, url_prefix="/connect")
+    chats = shop.agent.blueprint(
         auth=lambda *_: shop.customer, approvals=["cancel"], uploads=True, before_send=before_send
     )
     site.app.register_blueprint(chats, url_prefix="/support")
@@ -83,7 +99,8 @@ def shop(site, model):
 
     site.worker()
     with serve(site.app, 0) as url, chromium() as browser:
-        shop.url, shop.page = url, browser.new_page(viewport={"width": 900, "height": 760})
+        shop.url = url
+        shop.page = browser.new_context(viewport={"width": 900, "height": 760}).new_page()
         shop.page.on("console", note)
         shop.page.on("pageerror", lambda error: shop.problems.append(str(error)))
         shop.page.goto(url)
@@ -212,6 +229,9 @@ def test_what_goes_wrong_is_said_in_place_and_keeps_what_was_typed(site, model, 
     expect(shop.texts).to_have_text(["Look", "Seen."])
     expect(page.locator(".bubble .chip")).to_have_text("a.pdf")
 
+    page.route("**/chat", lambda r: r.fulfill(status=302, headers={"Location": "/"}), times=1)
+    shop.say("More")
+    expect(alert).to_contain_text("signed out")
     shop.customer = None
     shop.say("More")
     expect(alert).to_contain_text("signed out")
@@ -223,6 +243,55 @@ def test_what_goes_wrong_is_said_in_place_and_keeps_what_was_typed(site, model, 
     page.reload()
     expect(page.get_by_text("How can we help?")).to_be_visible()
     expect(alert).to_have_text("")
+
+
+def test_a_visitor_connects_their_account_and_the_chat_goes_on(site, model, shop):
+    with Tracker() as tracker:
+        shop.agent.mcps = [HttpServer("tracker", tracker.url, oauth=OAuth())]
+        model.says(call("whoami"), "You are connected.")
+        shop.say("Who am I?")
+        expect(shop.page.get_by_role("status")).to_contain_text("connect your account at tracker.")
+        shop.picture("connect")
+        with shop.page.context.expect_page() as opened:
+            shop.page.get_by_role("link", name="Connect").press("Enter")
+        opened.value.get_by_label("Account").fill("first")
+        opened.value.get_by_role("button", name="Allow").click()
+        expect(opened.value.get_by_role("heading")).to_have_text("Connected")
+        opened.value.close()
+        expect(shop.texts).to_have_text(["Who am I?", "You are connected."])
+        assert tracker.calls == ["first"]
+
+
+def test_a_long_chat_in_two_tabs_by_keyboard(site, model, shop):
+    page, said = shop.page, [f"Q{number}" for number in range(53)]
+    model.says(["A0", gate := Gate()], "A1", "A2")
+    shop.say(said[0])
+    expect(shop.texts).to_have_text(["Q0", "A0"])
+    loop = shop.loop()
+    for text in said[1:]:
+        site.runtime.verbs.send(loop, text, text, None, meta={"from_chat": True})
+    site.commit()
+    gate.open()
+    expect(shop.texts.last).to_have_text("A1")
+    page.reload()
+    expect(shop.texts).to_have_count(51)
+    shop.button("Show earlier messages").press("Enter")
+    expect(shop.texts).to_have_text(["Q0", "A0", *said[1:], "A1"])
+    expect(page.get_by_role("region", name="Conversation")).to_be_focused()
+    shop.say("Abuse")
+    expect(shop.texts).to_have_text(["Q0", "A0", *said[1:], "A1", "Not that."])
+    expect(shop.button("Answer again")).to_have_count(0)
+
+    other = page.context.new_page()
+    other.goto(shop.url)
+    other.on("dialog", lambda dialog: dialog.accept())
+    other.get_by_role("button", name="Delete: Q0").press("Enter")
+    expect(other.get_by_text("There are none yet.")).to_be_visible()
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    expect(page.get_by_text("There are none yet.")).to_be_visible()
+    assert page.evaluate("Object.values(sessionStorage)") == [""]
+    shop.say("Anew")
+    expect(shop.texts).to_have_text(["Anew", "A2"])
 
 
 def test_it_is_translated_and_runs_right_to_left(model, shop):

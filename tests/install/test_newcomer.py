@@ -55,6 +55,8 @@ def test_a_wheel_and_a_git_url_install_the_same_files(with_wheel, with_git):
     assert names >= {
         "py.typed",
         "admin/static/vendor/htmx.min.js",
+        "web/chat/static/chat.js",
+        "web/chat/static/chat.css",
         "migrations_template/versions/0001_first_release.sql",
     }
 

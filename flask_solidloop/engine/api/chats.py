@@ -71,7 +71,9 @@ def edit(runtime: Runtime, loop: Loop, old: Message, content: Content, key: str)
     def take_out(change: Change, row: LoopRow) -> None:
         current = change.session.get_one(Message, old_id, populate_existing=True)
         if current.due_at:
-            controls.withdraw(change, row, old_id)
+            from_it_on = chats.pending_from(row.id, old_id)
+            for pending_id in change.connection.scalars(from_it_on).all():
+                controls.withdraw(change, row, pending_id)
         elif not current.hidden:
             _rewind(change, row, old_id)
         messages.update(change.writes, old_id, key=None)

@@ -16,6 +16,7 @@ LONGEST_TITLE = 100
 
 _message, _call = messages.table.c, calls.table.c
 _IS_FROM_CHAT = _message.meta.has_key(FROM_CHAT)
+_IS_PENDING = _message.due_at <= sa.func.clock_timestamp()
 
 
 def of_subject(agent: str, subject: object) -> sa.Select[Any]:
@@ -23,10 +24,11 @@ def of_subject(agent: str, subject: object) -> sa.Select[Any]:
     return Loop.for_subject(subject).where(Loop.key.is_not(None), loops.STARTED_AS.in_([agent]))
 
 
-def with_titles(chats: sa.Select[Any]) -> sa.Select[Any, Any]:
-    """Not `loop.title`, which is for the admin, but the start of the customer's first message."""
+def with_titles(chats: sa.Select[Any], *, with_hosts: bool) -> sa.Select[Any, Any]:
+    """Not `loop.title`, which is for the admin, but the start of the first message shown."""
     first = sa.select(sa.func.substr(_message.text, 1, LONGEST_TITLE)).order_by(_message.position)
-    first = first.where(_message.loop_id == Loop.id, ~_message.hidden, _IS_FROM_CHAT)
+    first = first.where(_message.loop_id == Loop.id, _is_shown(with_hosts))
+    first = first.where(~_message.hidden | _IS_PENDING).order_by(_message.id)
     return chats.add_columns(first.limit(1).scalar_subquery())
 
 
@@ -37,13 +39,23 @@ def standing(connection: sa.Connection, loop_id: int) -> Any:
 
 def user_messages(loop_id: int, *, with_hosts: bool) -> sa.Select[Any]:
     """Those that begin an exchange, the newest first, with the pending and the refused ones."""
-    is_posted = ~_message.meta.has_key("generated") if with_hosts else _IS_FROM_CHAT
-    is_pending = _message.due_at <= sa.func.clock_timestamp()
     is_refused = _message.status == MessageStatus.FAILED
     rows = sa.select(*_message["id", "key", "position", "status", "text", "parts"])
-    rows = rows.where(_message.loop_id == loop_id, _message.role == Role.USER, is_posted)
-    rows = rows.where(~_message.hidden | is_pending | is_refused)
+    rows = rows.add_columns(_IS_FROM_CHAT.label("is_from_chat"))
+    rows = rows.where(_message.loop_id == loop_id, _is_shown(with_hosts))
+    rows = rows.where(~_message.hidden | _IS_PENDING | is_refused)
     return rows.order_by(_message.position.desc().nulls_first(), _message.id.desc())
+
+
+def pending_from(loop_id: int, message_id: int) -> sa.Select[Any]:
+    """The ids of the customer's messages that the model has yet to read, from that one on."""
+    ids = sa.select(_message.id).where(_message.loop_id == loop_id, _message.id >= message_id)
+    return ids.where(_IS_FROM_CHAT, _message.due_at.is_not(None))
+
+
+def _is_shown(with_hosts: bool) -> sa.ColumnElement[bool]:
+    is_posted = ~_message.meta.has_key("generated") if with_hosts else _IS_FROM_CHAT
+    return sa.and_(_message.role == Role.USER, is_posted)
 
 
 def replies(connection: sa.Connection, loop_id: int, start: int, end: int | None) -> Sequence[Any]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import sqlalchemy as sa
 from flask import abort
@@ -16,7 +17,7 @@ from flask_solidloop.store.models import Loop, Message, ToolCall
 from flask_solidloop.store.queries import calls, loops
 from flask_solidloop.store.queries.chats import FROM_CHAT
 from flask_solidloop.store.queries.rows import CallRow
-from flask_solidloop.store.states import CallStatus, MessageStatus
+from flask_solidloop.store.states import CallStatus, MessageStatus, Role
 from flask_solidloop.web.chat import parts
 from flask_solidloop.web.chat.options import ChatOptions
 from flask_solidloop.web.chat.posted import Posted, content_of
@@ -35,18 +36,17 @@ def post_message(
     key, session = posted.message["id"], runtime.db.session
     if loop and (posted.is_edit or posted.regenerates):
         loops.lock_lineage(session.connection(), loop.id)  # Against the same POST sent twice.
-    known = session.scalar(sa.select(Message).filter_by(loop_id=loop.id, key=key)) if loop else None
-    if known and known.status is MessageStatus.CANCELLED:
-        known = None
-    if loop and known and not known.meta.get(FROM_CHAT):
-        abort(409, "That id is taken. Give the message another.")
+    known = _known_message(session, loop, key) if loop else None
+    if known and not known.meta.get(FROM_CHAT):
+        if not (options.shows_hosts_messages and known.role is Role.USER):
+            abort(409, "That id is taken. Give the message another.")
+        if not posted.regenerates:
+            raise chats.Refused("acted")
 
     if loop and known and posted.regenerates:
         _run_before_send(options, subject, known.content)
         chats.regenerate(runtime, loop, known)
     elif not (loop and known):
-        if posted.is_edit and re.fullmatch(r"message-\d+", key):
-            raise chats.Refused("acted")  # The host has sent it.
         content = content_of(posted.message, options.uploads, {})
         _run_before_send(options, subject, content)
         if loop is None:
@@ -58,6 +58,17 @@ def post_message(
             _run_before_send(options, subject, content)
             chats.edit(runtime, loop, known, content, key)
     return loop
+
+
+def _known_message(session: Any, loop: Loop, ui_id: str) -> Message | None:
+    """A message that the host has sent without a key goes by its row's id."""
+    rows = sa.select(Message).filter_by(loop_id=loop.id)
+    rows = rows.where(Message.status != MessageStatus.CANCELLED)
+    found: Message | None = session.scalar(rows.filter_by(key=ui_id))
+    if found is None and (keyless := re.fullmatch(r"message-([0-9]{1,18})", ui_id)):
+        found = session.scalar(rows.filter_by(id=int(keyless[1]), key=None, hidden=False))
+        return found if found and found.role is Role.USER else None
+    return found
 
 
 def post_decisions(

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from flask import Blueprint, Response, abort, request, send_file, send_from_directory, url_for
 from flask.typing import ResponseReturnValue
+from psycopg.errors import SerializationFailure
 
 from flask_solidloop import exact_json
 from flask_solidloop.content import Image, attachments_of, storable
@@ -21,6 +22,7 @@ from flask_solidloop.store.queries.chats import FROM_CHAT, of_subject, with_titl
 from flask_solidloop.store.queries.progress import LARGE_PAGE
 from flask_solidloop.store.states import Role
 from flask_solidloop.web.chat import actions, guard, posted, stream
+from flask_solidloop.web.chat.accounts import Accounts
 from flask_solidloop.web.chat.options import ChatOptions
 from flask_solidloop.web.chat.transcript import Transcript, state_of
 from flask_solidloop.web.markdown import markdown
@@ -28,6 +30,7 @@ from flask_solidloop.web.viewer_limits import ViewerLimits
 
 T = TypeVar("T")
 
+MAX_ATTEMPTS = 5
 CHATS_IN_A_PAGE = 30
 EXCHANGES_IN_A_PAGE = 50
 LONGEST_MARKDOWN = 50_000
@@ -50,10 +53,22 @@ def chat_blueprint(options: ChatOptions) -> Blueprint:
     ]:
 
         def serve(*, _view: Any = view, **view_args: Any) -> Any:
-            return _view(ChatRequest(options, view_args))
+            return _serve(_view, options, view_args)
 
         blueprint.add_url_rule(rule, view.__name__, serve, methods=[method])
     return blueprint
+
+
+def _serve(view: Any, options: ChatOptions, view_args: dict[str, Any]) -> Any:
+    """Under REPEATABLE READ, a request starts over if a worker changes the chat meanwhile."""
+    for _ in range(MAX_ATTEMPTS):
+        try:
+            return view(ChatRequest(options, view_args))
+        except sa.exc.OperationalError as error:
+            if not isinstance(error.orig, SerializationFailure):
+                raise
+            current_runtime().db.session.rollback()
+    raise chats.Refused("outdated")
 
 
 def _widget_file(filename: str, **view_args: Any) -> Response:
@@ -68,9 +83,11 @@ class ChatRequest:
         self._options, self._args, self._runtime = options, view_args, current_runtime()
         self._session = self._runtime.db.session
         self._chats = of_subject(options.agent.name, self._subject)
+        self._accounts = Accounts(self._subject)
 
     def list_chats(self) -> ResponseReturnValue:
-        rows = with_titles(self._chats).where(Loop.id < (_number("before") or 2**62))
+        rows = with_titles(self._chats, with_hosts=self._options.shows_hosts_messages)
+        rows = rows.where(Loop.id < (_number("before") or 2**62))
         found = self._session.execute(rows.limit(CHATS_IN_A_PAGE + 1)).all()
         listed = [
             {"id": loop.key, "title": title or "", "updatedAt": loop.updated_at.isoformat()}
@@ -102,11 +119,7 @@ class ChatRequest:
 
     def history(self) -> ResponseReturnValue:
         loop, before, began = self._own(), _number("before"), time.thread_time()
-        details: dict[str, Any] = {
-            "id": loop.key,
-            "isClosed": loop.frozen,
-            "authorizationUrl": loop.authorization_url,
-        }
+        details: dict[str, Any] = {"id": loop.key, "isClosed": loop.frozen}
         transcript = self._transcript(loop)
         self._session.rollback()  # So that this request never holds two connections.
         count = min(_number("limit") or EXCHANGES_IN_A_PAGE, EXCHANGES_IN_A_PAGE)
@@ -115,7 +128,7 @@ class ChatRequest:
         updates = (
             read_updates(self._runtime, transcript.viewer(page), LARGE_PAGE) if is_at_work else ()
         )
-        details |= {"progress": transcript.note(updates), **state_of(page.standing)}
+        details |= {"progress": transcript.note(updates), **page.state}
         details["before"] = page.exchanges[0].asked.position if page.has_earlier else None
         details["messages"] = list(transcript.ui_messages(page))
         if "widget" in request.args:
@@ -178,7 +191,7 @@ class ChatRequest:
         return url_for(".history", **self._args, _external=bool(self._options.allowed_origins))
 
     def _transcript(self, loop: Loop) -> Transcript:
-        return Transcript(self._runtime, self._options, loop.id, self._url())
+        return Transcript(self._runtime, self._options, loop.id, self._url(), self._accounts)
 
 
 def _add_html(messages: list[Json]) -> None:

@@ -24,6 +24,10 @@ class ChatOptions:
     allowed_origins: frozenset[str]
     before_send: BeforeSend | None
 
+    @property
+    def shows_hosts_messages(self) -> bool:
+        return "user" in self.include
+
     @classmethod
     def checked(
         cls,

@@ -12,7 +12,7 @@ from flask_solidloop.mcp.protocol import Json
 from flask_solidloop.store.states import LoopStatus
 from flask_solidloop.web import sse, wsgi_server
 from flask_solidloop.web.chat.chunks import ClientCopy
-from flask_solidloop.web.chat.transcript import Page, Transcript, state_of
+from flask_solidloop.web.chat.transcript import Page, Transcript
 from flask_solidloop.web.viewer_limits import ViewerLimits
 
 LONGEST_RESPONSE = 600.0
@@ -61,7 +61,7 @@ def _body(
             is_over = exchange is not page.exchanges[-1] and exchange is not page.open_exchange
             if is_over or not may_stay or time.monotonic() > deadline:
                 break
-    ending = [{"type": "finish", "messageMetadata": state_of(page.standing)}]
+    ending = [{"type": "finish", "messageMetadata": page.state}]
     if page.standing.status is LoopStatus.FAILED:
         ending.append({"type": "error", "errorText": FAILED})
     yield _events(ending) + "data: [DONE]\n\n"

@@ -14,9 +14,10 @@ from flask_solidloop.engine.streaming.viewer import Viewer
 from flask_solidloop.mcp.protocol import Json
 from flask_solidloop.store.queries import chats, messages
 from flask_solidloop.store.queries.progress import Cursor
-from flask_solidloop.store.states import MessageStatus
+from flask_solidloop.store.states import MessageStatus, WaitingFor
 from flask_solidloop.update import Update
 from flask_solidloop.web.chat import parts
+from flask_solidloop.web.chat.accounts import Accounts, AwaitedAccount
 from flask_solidloop.web.chat.options import ChatOptions
 
 STEP_START = {"type": "step-start"}
@@ -43,6 +44,13 @@ class Page:
     standing: Any
     exchanges: list[Exchange]
     has_earlier: bool
+    account: AwaitedAccount | None
+
+    @property
+    def state(self) -> Json:
+        """A client merges this into what it has, so what is over is there as null."""
+        url, server = self.account or (None, None)
+        return state_of(self.standing) | {"authorizationUrl": url, "authorizationServer": server}
 
     @property
     def open_exchange(self) -> Exchange:
@@ -54,7 +62,10 @@ class Page:
 class Transcript:
     """One customer's view of one chat. Its reads need no request or app context."""
 
-    def __init__(self, runtime: Runtime, options: ChatOptions, loop_id: int, url: str) -> None:
+    def __init__(
+        self, runtime: Runtime, options: ChatOptions, loop_id: int, url: str, accounts: Accounts
+    ) -> None:
+        self._accounts = accounts
         self.runtime, self.options, self.loop_id, self.url = runtime, options, loop_id, url
         self._drafts: dict[tuple[int, str], list[str]] = defaultdict(list)
 
@@ -64,7 +75,7 @@ class Transcript:
             connection.execution_options(isolation_level="REPEATABLE READ")
             if (standing := chats.standing(connection, self.loop_id)) is None:
                 return None
-            asked = chats.user_messages(self.loop_id, with_hosts="user" in self.options.include)
+            asked = chats.user_messages(self.loop_id, with_hosts=self.options.shows_hosts_messages)
             position = messages.table.c.position
             pending = [] if before else connection.execute(asked.where(position.is_(None))).all()
             asked = asked.where(position < (before or standing.next_position)).limit(count + 1)
@@ -73,7 +84,9 @@ class Transcript:
             if not (has_earlier := len(found) > count):
                 exchanges.insert(0, Exchange(None))
             self._add_steps(connection, exchanges, before)
-        return Page(standing, exchanges, has_earlier)
+            is_unconnected = standing.waiting_for is WaitingFor.AUTHORIZATION
+            account = self._accounts.awaited(connection, self.loop_id) if is_unconnected else None
+        return Page(standing, exchanges, has_earlier, account)
 
     def _add_steps(
         self, connection: sa.Connection, exchanges: list[Exchange], end: int | None
@@ -119,7 +132,8 @@ class Transcript:
             if (asked := exchange.asked) and asked.status is not MessageStatus.FAILED:
                 said = [{"type": "text", "text": asked.text}] if asked.text else []
                 files = parts.file_parts(asked, self.url)
-                yield {"id": ui_id(asked), "role": "user", "parts": files + said}
+                marks = {} if asked.is_from_chat else {"metadata": {"isReadOnly": True}}
+                yield {"id": ui_id(asked), "role": "user", "parts": files + said, **marks}
             if steps := self.steps_of(page, exchange):
                 done: Sequence[Json] = [*chain(*([STEP_START, *step] for step in steps))]
                 yield {"id": exchange.answer_id, "role": "assistant", "parts": done}

@@ -41,7 +41,7 @@ WORDS = {
     "working": "Working on it",
     "delayed": "This is taking longer than usual. You can leave and come back.",
     "waiting_for_staff": "Waiting for our staff. You can leave and come back.",
-    "needs_account": "To go on, connect your account.",
+    "needs_account": "To go on, connect your account at {server}.",
     "connect": "Connect",
     "stopped": "Stopped.",
     "failed": "The assistant could not answer.",

@@ -32,7 +32,7 @@ class Chat extends HTMLElement {
   #build() {
     const words = (this.words = JSON.parse(this.getAttribute("words")));
     const api = (this.api = new Api(this.getAttribute("url"), words));
-    const post = (message, more) => this.#act(api.post(this.#chat.id, message, more));
+    const post = (message, more) => (this.#remembered(this.#chat.id), this.#act(api.post(this.#chat.id, message, more)));
     const lastAsked = () => this.#chat.messages.findLast((message) => message.role === "user");
     this.transcript = new Transcript(words, {
       reply: ({ id, role }, part) => post({ id, role, parts: [part] }),
@@ -82,6 +82,7 @@ class Chat extends HTMLElement {
   #open(id) {
     this.#complain("");
     this.#show(emptyChat(id ?? newId()));
+    this.#remembered(id ?? "");
     clearTimeout(this.#timer);
     this.#newestRead++;
     if (id) this.#refresh({ scrollToEnd: true });
@@ -100,12 +101,13 @@ class Chat extends HTMLElement {
       if (kept > 0) Object.assign(chat, { messages: [...this.#chat.messages.slice(0, kept), ...chat.messages], before: this.#chat.before });
       if (this.alert.isOfRead) this.#complain("");
       this.#show(chat, options);
+      this.#remembered(chat.id);
       const isAtWork = isLive(chat) && [null, "children"].includes(chat.waitingFor);
       pause = Math.max(chat.pollAfter, isAtWork ? AT_WORK : isLive(chat) ? WAITING : AT_REST);
     } catch (error) {
       if (read !== this.#newestRead) return;
       // It is new or deleted, or another customer has signed in.
-      if (error.status === 404) return this.#show(emptyChat(known.id)), known.status && this.#loadChats();
+      if (error.status === 404) return this.#remembered(""), this.#show(emptyChat(known.id)), known.status && this.#loadChats();
       this.#complain(error.message, { isOfRead: true });
     }
     if (this.isConnected && !document.hidden) this.#timer = setTimeout(() => this.#refresh(), 1000 * pause);
@@ -124,7 +126,6 @@ class Chat extends HTMLElement {
     this.chats.show(chat.id);
     this.composer.stop.hidden = !isLive(chat);
     this.composer.element.hidden = Boolean(chat.isClosed);
-    this.#remembered(chat.id);
     if (hadFocus) this.#keepFocus();
   }
 
@@ -152,11 +153,11 @@ class Chat extends HTMLElement {
     this.alert.isOfRead = isOfRead || text === this.words.offline;
   }
 
-  /** The tab's chat, which outlasts a reload. */
+  /** Reads the tab's chat, which outlasts a reload, or sets it. Empty text is none. */
   #remembered(id) {
     const key = `solidloop-chat ${this.api.url}`;
     try {
-      return id ? sessionStorage.setItem(key, id) : sessionStorage.getItem(key);
+      return id !== undefined ? sessionStorage.setItem(key, id) : sessionStorage.getItem(key);
     } catch {
       return null; // The browser may forbid storage.
     }

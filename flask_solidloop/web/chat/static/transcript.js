@@ -6,7 +6,7 @@ import { renderPart } from "./parts.js";
 const NEAR_THE_END = 80;
 
 export const isLive = (chat) => ["queued", "running", "waiting"].includes(chat.status);
-const awaitsCustomer = (part) => part.state === "approval-requested" || part.input?.fields !== undefined;
+const awaitsCustomer = (part) => part.state === "approval-requested" || (part.state === "input-available" && !part.providerExecuted);
 
 export class Transcript {
   #editing = null;
@@ -57,7 +57,7 @@ export class Transcript {
   }
 
   #bubble(message) {
-    const edit = !this.chat.isClosed && iconButton("edit", this.words.edit, () => this.#setEditing(message.id, message.id));
+    const edit = !this.chat.isClosed && !message.metadata?.isReadOnly && iconButton("edit", this.words.edit, () => this.#setEditing(message.id, message.id));
     return h("div", { class: "user" }, edit, h("div", { class: "bubble" }, message.parts.map((part) => renderPart(part, this.words))));
   }
 
@@ -93,13 +93,15 @@ export class Transcript {
     if (chat.status === "failed") return note(words.failed, "error", retry);
     if (chat.status === "stopped") return note(words.stopped, "", retry);
     if (chat.status === "completed") {
-      return canRetry && { state: "again", build: () => iconButton("again", words.regenerate, this.actions.regenerate, "again") };
+      // A refusal follows no message, since the refused one is not shown.
+      return chat.messages.slice(-2).some((message) => message.role === "user") && { state: "again", build: () => iconButton("again", words.regenerate, this.actions.regenerate, "again") };
     }
     if (chat.authorizationUrl) {
-      return note(words.needs_account, "", h("a", { class: "primary", href: chat.authorizationUrl, target: "_blank" }, words.connect));
+      const text = words.needs_account.split("{server}").join(chat.authorizationServer);
+      return note(text, "", h("a", { class: "primary", href: chat.authorizationUrl, target: "_blank" }, words.connect));
     }
     if (!chat.status || (chat.status === "waiting" && chat.messages.slice(-3).some((each) => each.parts.some(awaitsCustomer)))) return null;
-    if (chat.status === "paused" || ["approval", "decision"].includes(chat.waitingFor)) return note(words.waiting_for_staff, "");
+    if (chat.status === "paused" || ["approval", "decision", "authorization"].includes(chat.waitingFor)) return note(words.waiting_for_staff, "");
     if (["result", "limit", "provider", "schedule"].includes(chat.waitingFor)) return note(words.delayed, "");
     if (last?.parts.at(-1)?.state === "streaming") return null;
     const report = chat.progress.at(-1);
@@ -112,7 +114,7 @@ export class Transcript {
     const parts = this.chat.messages.filter((message) => message.role === "assistant").slice(-1).flatMap((message) => message.parts.map((part) => [message.id, part]));
     const news = parts.map(([id, part]) => {
       if (part.type === "text") return part.state === "done" && [id, part.text];
-      return awaitsCustomer(part) && [part.toolCallId, part.input.fields ? part.input.message : this.words.approval];
+      return awaitsCustomer(part) && [part.toolCallId, part.approval ? this.words.approval : part.input.message];
     });
     const current = new Map([...news, notice?.text && ["notice", notice.text]].filter(Boolean).map((each) => [each.join(), each[1]]));
     const fresh = [...current].filter(([key]) => this.#announced && !this.#announced.has(key));
