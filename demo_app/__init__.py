@@ -17,6 +17,7 @@ def create_app(**config: Any) -> Flask:
     app = Flask(__name__)
     app.config["TRUSTED_HOSTS"] = ["127.0.0.1", "localhost"]
     app.config["SESSION_COOKIE_SAMESITE"] = "Lax"
+    app.config["WTF_CSRF_TIME_LIMIT"] = None  # A form is good for as long as its session.
     app.config.from_prefixed_env()
     app.config.update(config)
 
@@ -26,6 +27,7 @@ def create_app(**config: Any) -> Flask:
     solidloop.init_app(app)
 
     app.register_blueprint(shop.pages)
+    app.register_blueprint(shop.chats, url_prefix="/support")
     staff_only = bearer_token(app.config["MCP_TOKEN"])
     app.register_blueprint(orders.blueprint(auth=staff_only), url_prefix="/mcp/orders")
     return app

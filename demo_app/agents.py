@@ -19,7 +19,8 @@ class UsesTheShopsModel:
 class Support(UsesTheShopsModel, Agent[Customer]):
     system_prompt = (
         "You are the support desk of a shop that sells coffee gear. Look an order up before "
-        f"you speak of it or change it. Answer briefly, in plain text. {policy()}"
+        "you speak of it or change it. Answer briefly. Notes from staff are for you alone: tell "
+        f"the customer only the outcome. {policy()}"
     )
     mcps = [orders]
     budget = Budget(tokens=500_000)
@@ -45,7 +46,10 @@ class Report(BaseModel):
 
 @solidloop.agent
 class AccountReview(UsesTheShopsModel, Agent[Customer, Report]):
-    system_prompt = "List the customer's orders, have all of them checked at once, and report."
+    system_prompt = (
+        "List the customer's orders, have all of them checked at once, and report on each. "
+        "An order whose check failed needs attention."
+    )
     mcps = [
         McpServer("orders", orders, tools=["list_orders"]),
         OrderCheck.as_tool("Check one order. Give its number in the task.", name="check_order"),

@@ -46,8 +46,12 @@ class Order(Base):
         return sum((refund.amount for refund in self.refunds), Decimal("0.00"))
 
     @property
+    def is_open(self) -> bool:
+        return self.status in ("processing", "shipped")
+
+    @property
     def late(self) -> bool:
-        return self.status in ("processing", "shipped") and self.due_on < date.today()
+        return self.is_open and self.due_on < date.today()
 
 
 class Refund(Base):

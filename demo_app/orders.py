@@ -4,11 +4,11 @@ No tool commits. What it leaves in `db.session` commits with its result, and so 
 None has any other effect, so each says that it may run again after an interruption.
 """
 
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 from sqlalchemy import Select, select
 
 from demo_app.extensions import db
@@ -37,6 +37,17 @@ class OrderView(BaseModel):
     late: bool
 
 
+class Delivery(BaseModel):
+    day: date
+
+    @field_validator("day")
+    @classmethod
+    def is_soon(cls, day: date) -> date:
+        if not date.today() < day <= date.today() + timedelta(30):
+            raise ValueError("Choose a day from tomorrow on, within 30 days.")
+        return day
+
+
 @orders.tool(read_only=True)
 def list_orders(ctx: CallContext) -> dict[str, list[int]]:
     """List the numbers of the customer's orders."""
@@ -63,10 +74,31 @@ def cancel_order(number: Number, ctx: CallContext) -> str:
     return f"Order {number} is cancelled. The card was not charged."
 
 
+@orders.tool(idempotent=True)
+def reschedule(number: Number, ctx: CallContext) -> str:
+    """Have an order come on another day. It asks the customer which, so do not ask yourself."""
+    order = load(number, ctx, lock=True)
+    if not order.is_open:
+        raise ToolError(f"Order {number} is already {order.status}.")
+    # The call waits here with no lock or thread, and runs again from the top with the answer.
+    order.due_on = ctx.ask(f"When should order {number} come?", Delivery).day
+    return f"Order {number} will come on {order.due_on}."
+
+
+def why_not_refundable(order: Order, amount: Decimal) -> str | None:
+    if not order.paid:
+        return f"Order {order.number} is {order.status}, so the card was not charged."
+    if amount > order.total - order.refunded:
+        return f"Order {order.number} has ${order.total - order.refunded} left to refund."
+    return None
+
+
 def over_the_limit(arguments: dict[str, Any], ctx: CallContext) -> bool:
     """Earlier refunds count, or a large one could be had as several small ones."""
     order = db.session.scalar(visible_orders(ctx).filter_by(number=arguments["number"]))
-    return order is not None and order.refunded + arguments["amount"] > APPROVAL_LIMIT
+    if order is None or why_not_refundable(order, arguments["amount"]):
+        return False  # The tool refuses it, and nobody has to wait for that.
+    return bool(order.refunded + arguments["amount"] > APPROVAL_LIMIT)
 
 
 @orders.tool(requires_approval=over_the_limit, if_interrupted="retry")
@@ -74,10 +106,8 @@ def refund(number: Number, amount: Dollars, reason: Line, ctx: CallContext) -> s
     """Pay back all or part of an order that has shipped."""
     order = load(number, ctx, lock=True)
     approved_by = ctx.tool_call.decided_by if ctx.tool_call else None
-    if not order.paid:
-        raise ToolError(f"Order {number} is {order.status}, so the card was not charged.")
-    if amount > order.total - order.refunded:
-        raise ToolError(f"Order {number} has ${order.total - order.refunded} left to refund.")
+    if problem := why_not_refundable(order, amount):
+        raise ToolError(problem)
     # Another conversation may have refunded this order since `over_the_limit` looked.
     if order.refunded + amount > APPROVAL_LIMIT and approved_by is None:
         raise ToolError("This refund now needs approval from staff. Ask for it again.")

@@ -1,25 +1,34 @@
-"""The customer's pages: their orders, a chat with the support agent, and a review."""
+"""The customer's pages: their orders, the chat with the support agent, and reviews."""
 
 from uuid import uuid4
-from zlib import crc32
 
-from flask import Blueprint, abort, g, redirect, render_template, request, session, url_for
+from flask import Blueprint, flash, g, redirect, render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
-from sqlalchemy import select
+from flask_wtf.csrf import CSRFError
+from sqlalchemy import Select, select
+from werkzeug.exceptions import NotFound
 
 from demo_app.agents import AccountReview, Support
-from demo_app.extensions import db, solidloop
+from demo_app.extensions import db
 from demo_app.models import Customer
-from flask_solidloop import InvalidTransition, Loop
-
-MAX_MESSAGE = 4000
+from flask_solidloop import Loop
 
 pages = Blueprint("shop", __name__)
 
 
+def current_customer() -> Customer | None:
+    return db.session.get(Customer, session.get("customer", 0))
+
+
+# "user" shows the first conversation's questions too, which the demo has sent for the customer.
+chats = Support.blueprint(
+    auth=lambda token, request: current_customer(), include=("text", "progress", "user")
+)
+
+
 @pages.before_request
 def require_customer() -> ResponseReturnValue | None:
-    g.customer = db.session.get(Customer, session.get("customer", 0))
+    g.customer = current_customer()
     if g.customer is None and request.endpoint != "shop.sign_in":
         return redirect(url_for(".sign_in"))
     return None
@@ -28,7 +37,7 @@ def require_customer() -> ResponseReturnValue | None:
 @pages.route("/sign-in", methods=["GET", "POST"])
 def sign_in() -> ResponseReturnValue:
     """The demo has no passwords: pick a customer."""
-    if request.method == "GET":
+    if request.method != "POST":
         customers = db.session.scalars(select(Customer).order_by(Customer.id))
         return render_template("sign_in.html", customers=customers)
     chosen = select(Customer).filter_by(email=request.form["email"].replace("\0", ""))
@@ -38,65 +47,39 @@ def sign_in() -> ResponseReturnValue:
 
 @pages.get("/")
 def account() -> ResponseReturnValue:
-    latest = Loop.for_subject(g.customer).limit(20)
-    return render_template("account.html", chats=db.session.scalars(latest).all())
+    return render_template("account.html", reviews=db.session.scalars(own_reviews()).all())
 
 
-@pages.post("/chats")
-def ask() -> ResponseReturnValue:
-    question = typed_message()
-    loop = Support.start(question, subject=g.customer, title=question[:80], key=form_key())
-    db.session.commit()  # The loop and its first job commit together.
-    return redirect(url_for(".chat", loop_id=loop.id))
+@pages.get("/support")
+def support() -> ResponseReturnValue:
+    return render_template("support.html")
 
 
 @pages.post("/reviews")
-def review() -> ResponseReturnValue:
-    loop = AccountReview.start(
-        "Review my orders.", subject=g.customer, title="Review of my orders", key=form_key()
-    )
-    db.session.commit()
-    return redirect(url_for(".chat", loop_id=loop.id))
+def start_review() -> ResponseReturnValue:
+    # The key is the same for a form that is sent twice, as by a double click, so it acts once.
+    key = request.form.get("key", "")[:32] or None
+    loop = AccountReview.start("Review my orders.", subject=g.customer, key=key)
+    db.session.commit()  # The loop and its first job commit together.
+    return redirect(url_for(".review", loop_id=loop.id))
 
 
-@pages.get("/chats/<int(max=999999999):loop_id>")
-def chat(loop_id: int) -> ResponseReturnValue:
-    loop = own_loop(loop_id)
-    return render_template("review.html" if is_review(loop) else "chat.html", chat=loop)
+@pages.get("/reviews/<int(max=999999999):loop_id>")
+def review(loop_id: int) -> ResponseReturnValue:
+    loop = db.one_or_404(own_reviews().where(Loop.id == loop_id))
+    return render_template("review.html", review=loop)
 
 
-@pages.post("/chats/<int(max=999999999):loop_id>")
-def reply(loop_id: int) -> ResponseReturnValue:
-    try:
-        own_loop(loop_id).send(typed_message(), key=form_key())
-    except InvalidTransition:
-        abort(409, "This conversation is closed. Start a new one.")
-    db.session.commit()
-    return redirect(url_for(".chat", loop_id=loop_id))
+@pages.errorhandler(CSRFError)
+def form_expired(error: CSRFError) -> ResponseReturnValue:
+    flash("That page had expired, so nothing was done. Please try again.")
+    return redirect(url_for(".account"))
 
 
-@pages.get("/chats/<int(max=999999999):loop_id>/stream")
-def stream(loop_id: int) -> ResponseReturnValue:
-    loop = own_loop(loop_id)
-    # A review's text is JSON, which is not for a customer's eyes.
-    include = ["status"] if is_review(loop) else ["status", "text", "user"]
-    return solidloop.stream_response(loop, include=include)
-
-
-def is_review(loop: Loop) -> bool:
-    return loop.agent == AccountReview.name
-
-
-def own_loop(loop_id: int) -> Loop:
-    loop: Loop = db.one_or_404(Loop.for_subject(g.customer).where(Loop.id == loop_id))
-    return loop
-
-
-def typed_message() -> str:
-    message = request.form["message"].strip()
-    if not 0 < len(message) <= MAX_MESSAGE:
-        abort(400, f"Write a message of up to {MAX_MESSAGE} characters.")
-    return message
+@pages.errorhandler(NotFound)
+def not_on_this_account(error: NotFound) -> ResponseReturnValue:
+    flash("That is not on this account.")
+    return redirect(url_for(".account"))
 
 
 @pages.app_template_global()
@@ -104,8 +87,5 @@ def new_form_key() -> str:
     return uuid4().hex
 
 
-def form_key() -> str | None:
-    """The same for a form that is sent twice, as by a double click, so that it acts once."""
-    key = request.form.get("key", "")[:32]
-    # With the text, since the Back button brings the same form for another message.
-    return f"{key}-{crc32(request.form.get('message', '').encode())}" if key else None
+def own_reviews() -> Select[Loop]:
+    return Loop.for_subject(g.customer).filter_by(agent=AccountReview.name)

@@ -6,6 +6,7 @@ import shlex
 import signal
 import socket
 import sys
+from datetime import date, timedelta
 
 import httpx
 import psutil
@@ -67,7 +68,7 @@ def page(demo):
 
 
 def say(page, text):
-    page.get_by_label("Your message").fill(text)
+    page.get_by_role("textbox", name="Write a message").fill(text)
     page.get_by_role("button", name="Send").click()
 
 
@@ -95,56 +96,47 @@ def test_the_printed_line_connects_an_mcp_client_and_nothing_less_does(demo):
         call_tool(f"{demo.site}/mcp/orders", "Bearer guessed", "list_orders")
 
 
-def test_a_customer_chats_and_sees_each_message_once_and_as_text(page):
-    hello = "Hello <img src=x onerror=alert(1)>"
-    say(page, hello)
-    bubbles = page.locator(".bubble:visible")
-    expect(bubbles).to_have_text([hello, re.compile(r"^I am a rule-based stand-in[^I]*I .*”\.$")])
-
+def test_a_customer_chats_and_answers_a_question_on_a_phone(page):
+    page.set_viewport_size({"width": 320, "height": 640})
+    page.get_by_role("link", name="Ask support").click()
+    texts, day = page.locator(".messages .text"), date.today() + timedelta(3)
     say(page, "Refund $10 of order 1003")
-    expect(bubbles.last).to_have_text("Refunded $10.00 of order 1003.")
-    expect(bubbles).to_have_count(4)
-    page.get_by_role("link", name="Coffee Gear").click()
-    expect(page.get_by_role("row", name="1003")).to_contain_text("$10.00")
+    expect(texts).to_have_text(["Refund $10 of order 1003", "Refunded $10.00 of order 1003."])
+    say(page, "Reschedule order 1004")
+    page.get_by_label("Day").fill(day.isoformat())
+    page.get_by_role("button", name="Answer", exact=True).click()
+    expect(texts.last).to_have_text(f"Order 1004 will come on {day}.")
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
 
-
-def test_a_double_click_on_send_refunds_once(page, demo):
-    say(page, "Hello")
-    expect(page.locator(".bubble:visible")).to_have_count(2)
-    sent = []
-
-    def answer_slowly(route):
-        """The first request has arrived, and the page has not changed yet."""
-        if route.request.method != "POST":
-            return route.continue_()
-        sent.append(route.fetch(max_redirects=0))
-        return route.fulfill(status=204) if len(sent) == 1 else route.fulfill(response=sent[-1])
-
-    page.route("**/chats/*", answer_slowly)
-    page.get_by_label("Your message").fill("Refund $5 of order 1002")
-    page.get_by_role("button", name="Send").click(no_wait_after=True)
-    page.wait_for_timeout(200)
-    page.get_by_role("button", name="Send").click()
-    expect(page.locator(".bubble:visible").last).to_have_text("Refunded $5.00 of order 1002.")
-    expect(page.locator(".bubble:visible")).to_have_count(4)
-    refunded = demo.call_tool("find_order", number=1002)["structuredContent"]["refunded"]
-    assert (len(sent), refunded) == (2, "5.00")
+    page.get_by_role("link", name="Orders").click()
+    refunded = page.get_by_text("$10.00 refunded")
+    refunded.scroll_into_view_if_needed()
+    expect(refunded).to_be_in_viewport(ratio=1)
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
 
 
 def test_a_review_appears_when_its_children_are_done(page):
     page.get_by_role("button", name="Review all my orders").click()
-    expect(page.get_by_role("main")).to_contain_text("Orders checked: 4. Late: 1.")
+    expect(page.get_by_role("main")).to_contain_text("Orders checked: 4 of 4. Late: 1.")
 
 
-def test_an_approval_in_the_admin_reaches_the_open_chat(page, demo):
-    page.get_by_role("link", name="Where is order 1002?").click()
-    expect(page.get_by_role("status")).to_contain_text("staff has to approve")
+def test_the_first_conversation_shows_whole_and_hears_of_its_approval_and_freeze(page, demo):
+    page.get_by_role("link", name="Ask support").click()
+    page.get_by_role("button", name="Where is order 1002?").first.click()
+    texts = page.locator(".messages .text")
+    expect(texts).to_contain_text(["Where is order 1002?", "is shipped", "arrived cracked"])
+    expect(page.locator(".notice")).to_contain_text("Waiting for our staff")
+    say(page, "Any news?")
+    expect(texts).to_have_count(4)
 
     admin = page.context.browser.new_page()
     admin.goto(f"{demo.site}/solidloop/approvals")
     admin.get_by_role("button", name="Approve", exact=True).click()
+    expect(texts.last).to_have_text("Refunded $89.00 of order 1001.")
 
-    expect(page.locator(".bubble:visible").last).to_have_text("Refunded $89.00 of order 1001.")
+    httpx.post(f"{demo.site}/solidloop/loops/1/freeze", headers={"Origin": demo.site}, timeout=60)
+    page.reload()
+    expect(page.locator(".notice")).to_contain_text("This chat is closed")
 
 
 def test_its_data_outlives_a_restart_and_no_process_outlives_it(tmp_path, model):

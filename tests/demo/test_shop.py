@@ -1,9 +1,12 @@
 """The shop's rules, in this process. Its stand-in answers over HTTP, and jobs run inline."""
 
+import json
+from datetime import date, timedelta
 from decimal import Decimal
 
 import flask_migrate
 import pytest
+from flask import abort
 from sqlalchemy import select
 
 from demo_app import create_app, services
@@ -12,6 +15,7 @@ from demo_app.extensions import db
 from demo_app.models import Customer, Order, Refund
 from demo_app.provider import CHOICES, real_provider
 from demo_app.seed import seed
+from demo_app.stand_in import rules, server
 from demo_app.stand_in.server import create_stand_in
 from flask_solidloop.testing import run_jobs
 from tests.demo.mcp_client import call_tool
@@ -81,6 +85,9 @@ def test_refunds_need_approval_once_they_add_up_to_more_than_fifty_dollars(shop)
         ("Refund $5 of order 1007", "There is no order 1007 on this account."),
         ("Refund $13 of order 1003", "Order 1003 has $12.50 left to refund."),
         ("Refund $0.001 of order 1003", "amount"),
+        ("Refund $90 of order 1001", "Order 1001 has $89.00 left to refund."),
+        ("Refund $60 of order 1004", "the card was not charged"),
+        ("Reschedule order 1001", "Order 1001 is already delivered."),
         ("Refund order 1004", "the card was not charged"),
         ("Cancel order 1002", "Order 1002 is already shipped."),
     ],
@@ -96,11 +103,86 @@ def test_a_conversation_with_no_customer_reaches_no_order(shop):
 
 def test_the_stand_in_understands_what_it_says_it_does(shop):
     assert "not a model" in ask("Hello").output
-    assert len(ask("show my ORDERS").output.splitlines()) == 4
+    assert ask("show my ORDERS").output.count("Order 100") == 4
     ask("Send order #1004 to 1200 Sample Road.")
     ask("cancel 1004 please")
     order = db.session.get(Order, 1004)
     assert (order.address, order.status) == ("1200 Sample Road", "cancelled")
+
+
+@pytest.mark.parametrize(
+    ("said", "calls"),
+    [
+        ("Do not cancel order 1004", []),
+        ("Please don\u2019t refund order 1003", []),
+        ("What happens if I cancel order 1004?", []),
+        ("Cancel order 1004. No, wait!", []),
+        ("Refund -$5 of order 1003", []),
+        ("Refund $-5 of order 1003", []),
+        ("Refund $5,50 of order 1003", []),
+        ("Refund 5 of order 1003", []),
+        ("Refund half of order 1003", []),
+        ("Refund $.50 of order 1003", [("refund", 1003, ".50")]),
+        ("Refund 1000 dollars of order 1003", [("refund", 1003, "1000")]),
+        ("Order 1003 did not come. I want my money back", [("refund", 1003, "12.50")]),
+        ("Cancel order 1004, not 1003", [("cancel_order", 1004, None)]),
+        (
+            "Cancel 1004 and refund $2 of 1003",
+            [("cancel_order", 1004, None), ("refund", 1003, "2")],
+        ),
+    ],
+)
+def test_the_stand_in_changes_only_what_is_plainly_asked(said, calls):
+    order = {"item": "Jug", "status": "shipped", "total": "12.50", "refunded": "0", "late": False}
+    found = [json.dumps(order | {"number": number}) for number in (1003, 1004)]
+    reply = rules.support(said, [found])
+    made = [] if isinstance(reply, str) else reply
+    assert [(name, given["number"], given.get("amount")) for name, given in made] == calls
+
+
+@pytest.mark.parametrize(
+    ("decide", "told"),
+    [
+        (
+            lambda c: c.approve(by="staff", arguments=c.arguments | {"amount": 60}),
+            "Refunded $60.00 of order 1001.",
+        ),
+        (lambda c: c.reject("Looks like fraud."), "Our staff has declined that."),
+    ],
+)
+def test_a_customer_who_asks_for_news_hears_the_outcome_and_no_note(shop, decide, told):
+    loop = ask("Refund order 1001")
+    loop.send("Any news?")
+    loop.send("Hello?")
+    decide(loop.pending_approvals[0])
+    db.session.commit()
+    run_jobs()
+    assert loop.output == told
+
+
+def test_rescheduling_asks_for_a_day_that_is_yet_to_come(shop):
+    loop = ask("Reschedule order 1002")
+    for day in date.today(), date.today() + timedelta(3):
+        loop.pending_questions[0].answer({"day": day.isoformat()})
+        db.session.commit()
+        run_jobs()
+    assert (loop.output, db.session.get(Order, 1002).due_on) == (
+        f"Order 1002 will come on {day}.",
+        day,
+    )
+
+
+def test_a_review_names_an_order_whose_check_failed(shop, monkeypatch):
+    def refuse_one(messages, tools):
+        return (
+            abort(400) if "order 1003" in messages[1]["content"] else rules.decide(messages, tools)
+        )
+
+    monkeypatch.setattr(server, "decide", refuse_one)
+    report = ask("Review my orders.", AccountReview).output
+    assert report.summary == "Orders checked: 3 of 4. Late: 1."
+    notes = [each.note for each in report.findings if each.needs_attention]
+    assert notes[1:] == ["Order 1003 could not be checked."]
 
 
 def test_a_review_has_a_child_check_each_order_and_returns_a_report(shop):
@@ -117,21 +199,30 @@ def test_an_outside_client_cannot_go_round_an_approval(shop):
     assert refunds() == []
 
 
-def test_a_customer_reaches_only_their_own_conversations(shop):
-    chat = signed_in(shop, 1).post("/chats", data={"message": "Hello"}).location
-    assert shop.test_client().get(chat).location == "/sign-in"
+def visit(client, method, path, **options):
+    """In a context of its own, as each request to a server has."""
+    with client.application.app_context():
+        return client.open(path, method=method, follow_redirects=True, **options)
+
+
+def test_another_accounts_review_and_an_expired_form_lead_back_to_the_shop(shop):
+    review = visit(signed_in(shop, 1), "POST", "/reviews").request.path
+    assert visit(shop.test_client(), "GET", review).request.path == "/sign-in"
     other = signed_in(shop, 2)
-    assert other.get(chat).status_code == other.get(f"{chat}/stream").status_code == 404
-    assert other.post(chat, data={"message": "Mine now"}).status_code == 404
+    page = visit(other, "GET", review).text
+    assert ("not on this account" in page, "Milk jug" in page) == (True, True)
+
+    shop.config["WTF_CSRF_ENABLED"] = True
+    page = visit(other, "POST", "/reviews", data={"csrf_token": "old"}).text
+    assert ("had expired" in page, "Earlier reviews" in page) == (True, False)
+    assert "had expired" in visit(shop.test_client(), "POST", "/sign-in").text
 
 
-@pytest.mark.parametrize(
-    ("message", "status"),
-    [(" ", 400), ("x" * 4001, 400), ("a\0b", 302)],
-    ids=["blank", "long", "nul"],
-)
-def test_an_odd_message_is_no_server_error(shop, message, status):
-    assert signed_in(shop, 1).post("/chats", data={"message": message}).status_code == status
+def test_the_account_lists_every_review_once(shop):
+    client = signed_in(shop, 1)
+    for key in [*range(21), 0]:
+        client.post("/reviews", data={"key": key})
+    assert client.get("/").text.count("Review of") == 21
 
 
 @pytest.mark.parametrize(
