@@ -67,7 +67,8 @@ def answer_to(
         try:
             return adapter.validate_json(to_json(given["value"]))
         except ValidationError as invalid:
-            error = _listed((each["loc"], each["msg"]) for each in invalid.errors())
+            errors = invalid.errors()  # A person reads these, so Pydantic's prefix goes.
+            error = _listed((e["loc"], e["msg"].removeprefix("Value error, ")) for e in errors)
     raise Asking(Question(message, schema, error), answers[:index], timeout)
 
 

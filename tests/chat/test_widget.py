@@ -31,6 +31,8 @@ POLICY = "default-src 'self'; require-trusted-types-for 'script'"
 PAGE = """<!doctype html><html lang="en" dir="{{ request.args.dir }}"><title>Shop</title>
 <meta name="viewport" content="width=device-width"><meta name="color-scheme" content="light dark">
 <link rel="stylesheet" href="/shop.css">{{ solidloop_chat("/support", words=words) }}"""
+STYLES = """body { font-family: system-ui, sans-serif; --accent: light-dark(#2456d6, #8fb0ff) }
+solidloop-chat { --solidloop-accent: var(--accent) }"""
 
 
 class Slot(BaseModel):
@@ -82,7 +84,7 @@ def shop(site, model):
     @site.app.get("/favicon.ico")
     def page():
         if request.path != "/":
-            return "body { font-family: system-ui, sans-serif }", {"Content-Type": "text/css"}
+            return STYLES, {"Content-Type": "text/css"}
         return render_template_string(PAGE, words=shop.words), {"Content-Security-Policy": POLICY}
 
     def say(text):
@@ -232,6 +234,8 @@ def test_what_goes_wrong_is_said_in_place_and_keeps_what_was_typed(site, model, 
     page.route("**/chat", lambda r: r.fulfill(status=302, headers={"Location": "/"}), times=1)
     shop.say("More")
     expect(alert).to_contain_text("signed out")
+    page.reload()
+    expect(shop.texts).to_have_text(["Look", "Seen."])
     shop.customer = None
     shop.say("More")
     expect(alert).to_contain_text("signed out")
@@ -275,6 +279,9 @@ def test_a_long_chat_in_two_tabs_by_keyboard(site, model, shop):
     expect(shop.texts.last).to_have_text("A1")
     page.reload()
     expect(shop.texts).to_have_count(51)
+    expect(shop.button("Send")).to_have_css("background-color", "rgb(36, 86, 214)")
+    page.set_viewport_size({"width": 900, "height": 400})
+    expect(shop.texts.last).to_be_in_viewport()
     shop.button("Show earlier messages").press("Enter")
     expect(shop.texts).to_have_text(["Q0", "A0", *said[1:], "A1"])
     expect(page.get_by_role("region", name="Conversation")).to_be_focused()

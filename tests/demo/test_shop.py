@@ -162,10 +162,13 @@ def test_a_customer_who_asks_for_news_hears_the_outcome_and_no_note(shop, decide
 
 def test_rescheduling_asks_for_a_day_that_is_yet_to_come(shop):
     loop = ask("Reschedule order 1002")
+    errors = []
     for day in date.today(), date.today() + timedelta(3):
+        errors.append(loop.pending_questions[0].question.error)
         loop.pending_questions[0].answer({"day": day.isoformat()})
         db.session.commit()
         run_jobs()
+    assert errors == [None, "day: Choose a day from tomorrow on, within 30 days."]
     assert (loop.output, db.session.get(Order, 1002).due_on) == (
         f"Order 1002 will come on {day}.",
         day,

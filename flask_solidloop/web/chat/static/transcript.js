@@ -18,7 +18,13 @@ export class Transcript {
     this.list = h("div", { class: "messages" });
     this.announcer = h("div", { class: "unseen", role: "status" });
     const properties = { class: "transcript", role: "region", "aria-label": words.conversation, tabindex: 0 };
-    this.element = h("div", properties, this.list);
+    const element = (this.element = h("div", properties, this.list));
+    // The lowest line stays in view when a phone's keyboard opens or the composer grows.
+    let height = 0;
+    new ResizeObserver(() => {
+      if (element.clientHeight < height) element.scrollTop += height - element.clientHeight;
+      height = element.clientHeight;
+    }).observe(element);
   }
 
   show(chat, { scrollToEnd = false } = {}) {
