@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from flask_solidloop.admin import formats, rights
 from flask_solidloop.admin.rendering import db
-from flask_solidloop.admin.selects import CUT_OFF, message
+from flask_solidloop.admin.selects import CUT_OFF, REFUSED, message
 from flask_solidloop.store.models.base import NOW
 
 RANGES = {
@@ -26,7 +26,8 @@ _EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 
 _IS_VISIBLE = """(CAST(:tenants AS text[]) IS NULL OR EXISTS (
     SELECT FROM solid_loop.loops WHERE id = loop_id AND tenant = ANY (CAST(:tenants AS text[]))))"""
-_HAS_FAILED = "status = 'failed' AND coalesce(error, '') <> ALL (:cut_off)"
+_HAS_FAILED = f"""status = 'failed' AND role = 'assistant'
+    AND coalesce(error, '') <> ALL (:cut_off) AND NOT coalesce(error, '') ^@ '{REFUSED}'"""
 # Of each `stride` runs of ten ids, one at a scattered place. Neighbours share a page on disk.
 # A fork's copies have no duration, and are no turns.
 _TURNS = sa.text(f"""
@@ -38,7 +39,8 @@ _TURNS = sa.text(f"""
     WHERE id = ANY (ARRAY(
         SELECT runs + (hashint8(runs) & 2147483647) % :stride * 10 + generate_series(0, 9)
         FROM generate_series(CAST(:first AS bigint), :last, :stride * CAST(10 AS bigint)) AS runs))
-    AND (duration IS NOT NULL OR status = 'failed') AND created_at >= :since AND {_IS_VISIBLE}
+    AND role = 'assistant' AND (duration IS NOT NULL OR status = 'failed')
+    AND created_at >= :since AND {_IS_VISIBLE}
     GROUP BY ROLLUP (1)""")
 # A sample would miss the few failures that matter most.
 _FAILURES = sa.text(f"""

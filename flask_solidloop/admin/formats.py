@@ -8,8 +8,10 @@ from typing import Any
 from markupsafe import Markup
 
 from flask_solidloop.admin.json_text import as_sent, pretty, readable
+from flask_solidloop.mcp.results import as_text
 
 NOTHING = "\N{EN DASH}"
+LONGEST_ANSWER = 4000
 
 _ADVICE = {
     "Call unfreeze() first.": "Unfreeze it first.",
@@ -17,6 +19,7 @@ _ADVICE = {
     "resume() allows as many again.": "Resume it to allow as many again.",
     "resume(budget=Budget(...)) allows more.": "Resume it with a larger budget to allow more.",
     "then resume() the loop": "then resume the loop",
+    "Pass force=True to rewind all the same.": "Press Rewind again to see its calls, and confirm.",
 }
 
 
@@ -56,6 +59,12 @@ def words(name: object) -> str:
     return str(name).replace("_", " ")
 
 
+def answer(value: object) -> str:
+    """What was given to a question, cut to a length that a page can show."""
+    text = ("no", "yes")[value] if isinstance(value, bool) else as_text(value)
+    return text if len(text) <= LONGEST_ANSWER else f"{text[:LONGEST_ANSWER]}… (cut here)"
+
+
 def without_python(text: str) -> str:
     """An engine's message, with its advice to call a method put in terms of the page's buttons."""
     for python, plain in _ADVICE.items():
@@ -65,5 +74,16 @@ def without_python(text: str) -> str:
 
 FILTERS: dict[str, Callable[[Any], Any]] = {
     each.__name__: each
-    for each in (number, money, span, moment, words, without_python, as_sent, pretty, readable)
+    for each in (
+        number,
+        money,
+        span,
+        moment,
+        words,
+        answer,
+        without_python,
+        as_sent,
+        pretty,
+        readable,
+    )
 }

@@ -13,7 +13,10 @@ from flask_solidloop.admin import formats, rights
 from flask_solidloop.admin.json_text import looks_like_json
 from flask_solidloop.content import storable
 from flask_solidloop.engine.runtime import current_runtime
+from flask_solidloop.engine.state.business_keys import DONE_EARLIER
 from flask_solidloop.mcp.protocol import MODERN_VERSION
+from flask_solidloop.mcp.question_form import fields_of
+from flask_solidloop.store import subjects
 from flask_solidloop.store.models import Base, Loop
 from flask_solidloop.store.queries import actions
 from flask_solidloop.web.markdown import markdown
@@ -41,6 +44,9 @@ _templates.tests.update(
 )
 _templates.globals.update(
     url_for=url_for, request=request, operator=rights.operator, may=rights.may
+)
+_templates.globals.update(
+    question_fields=fields_of, TEXT_SUBJECT=subjects.TEXT, DONE_EARLIER=DONE_EARLIER
 )
 
 

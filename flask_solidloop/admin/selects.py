@@ -5,9 +5,10 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import JSONB, JSONPATH, aggregate_order_by
 
-from flask_solidloop.store.models import Event, Loop, Message, ToolCall
+from flask_solidloop.store.models import Event, Loop, Message, ToolCall, live_progress
 from flask_solidloop.store.models.base import NOW, table_of
 from flask_solidloop.store.queries import callbacks as _callbacks
+from flask_solidloop.store.states import WaitingFor
 
 LINE, EXCERPT, WHOLE = 200, 20_000, 100_000
 """Characters: in a list, in a transcript, on a page of its own. The rest is a download."""
@@ -24,9 +25,24 @@ IS_UNDECIDED = call.status.in_(["awaiting_approval", "interrupted", "deferred"])
 CUT_OFF = [
     "The loop paused during this turn.",
     "The loop was stopped during this turn.",
+    "The loop was rewound during this turn.",
     "Its worker shut down.",
 ]
-WAS_CUT_OFF = message.error.in_(CUT_OFF)
+REFUSED = "check_output refused"
+"""How the error of an answer begins that the agent's own check has refused."""
+
+_has_content = (sa.func.octet_length(message.text) > 0) | message.parts.is_not(None)
+_is_held = sa.exists().where(call.message_id == message.id, call.finished_at.is_(None))
+STANDING = sa.case(
+    ((message.role == "user") & (message.status == "failed"), "refused"),
+    (message.error.startswith(REFUSED, autoescape=True), "refused"),
+    (message.error.in_(CUT_OFF), "cut_off"),
+    (message.hidden_in_revision.is_not(None), "rewound"),
+    (~message.passed_check & message.hidden & _is_held.correlate(table_of(Message)), "held"),
+    (~message.passed_check & (message.hidden | _has_content), "withheld"),
+    else_=sa.cast(message.status, sa.Text),
+).label("standing")
+"""A message's status, or what a check, a control or a rewind has made of it."""
 
 EVENT_LINKS = {
     "loop": event.loop_id,
@@ -64,7 +80,7 @@ def messages(length: int) -> sa.Select[Any]:
         *message["model", "ttft", "tps", "duration", "due_at", "created_at", *_USAGE_COLUMNS],
         head(message.text, length).label("text"),
         sa.func.octet_length(message.text).label("bytes"),
-        WAS_CUT_OFF.label("was_cut_off"),
+        STANDING,
     )
     if length == LINE:
         first = sa.select(call.name).where(call.message_id == message.id).order_by(call.position)
@@ -91,7 +107,7 @@ def calls(length: int) -> sa.Select[Any]:
     columns = sa.select(
         *call["id", "loop_id", "message_id", "name", "status", "attempts", "child_id"],
         sa.case((HAS_RUN, call.duration)).label("duration"),
-        *call["decided_by", "created_at", "started_at"],
+        *call["decided_by", "created_at", "started_at", "is_answer"],
         head(call.error, length).label("error"),
         head(arguments, length).label("arguments"),
         sa.func.octet_length(arguments).label("argument_bytes"),
@@ -102,15 +118,43 @@ def calls(length: int) -> sa.Select[Any]:
     ).outerjoin_from(table_of(ToolCall), table_of(Message), is_its_result)
     if length == LINE:
         return columns
+    shown = sa.func.concat_ws(
+        " ", arguments, sa.func.md5(call.preview), call.question, call.answers
+    )
     return columns.add_columns(
-        call.approved,
+        *call["approved", "has_key", "read_only", "expires_at"],
+        *call["question", "answers", "answered_by"],
+        call.waits_on.startswith(f"{WaitingFor.RESULT} ").label("waits_for_key"),
+        head(call.preview, length).label("preview"),
+        sa.func.octet_length(call.preview).label("preview_bytes"),
+        head(call.earlier_preview, length).label("earlier_preview"),
+        sa.func.octet_length(call.earlier_preview).label("earlier_preview_bytes"),
+        sa.case((call.is_answer, _length_of_why())).label("why_length"),
+        _progress().label("progress"),
         _attachments().label("result_files"),
         head(sa.cast(call.outside_result, sa.Text), length).label("outside_result"),
         _messages_since().label("messages_since"),
         sa.func.concat_ws(
-            "-", call.status, call.attempts, sa.func.md5(arguments), _messages_since(newest_id=True)
+            "-", call.status, call.attempts, sa.func.md5(shown), _messages_since(newest_id=True)
         ).label("version"),
     )
+
+
+def _length_of_why() -> sa.ScalarSelect[Any]:
+    """A held answer's preview is why it is held, an empty line, and the answer."""
+    held = table_of(Message).alias()
+    length = sa.select(sa.func.length(call.preview) - sa.func.length(held.c.text) - 2)
+    return (
+        length.where(held.c.id == call.message_id).correlate(table_of(ToolCall)).scalar_subquery()
+    )
+
+
+def _progress() -> sa.ScalarSelect[Any]:
+    """The message, done and total that a running call has last told `ctx.progress`."""
+    report = live_progress.c
+    last = sa.select(sa.func.json_build_array(report.message, report.done, report.total))
+    last = last.where(report.call_id == call.id, report.claim == call.claim)
+    return last.correlate(table_of(ToolCall)).scalar_subquery()
 
 
 def _messages_since(*, newest_id: bool = False) -> sa.ScalarSelect[Any]:

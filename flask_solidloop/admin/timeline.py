@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from flask import url_for
 
 from flask_solidloop.admin.rendering import db
-from flask_solidloop.admin.selects import HAS_RUN, WAS_CUT_OFF, call, message
+from flask_solidloop.admin.selects import HAS_RUN, STANDING, call, message
 from flask_solidloop.store.queries import actions
 from flask_solidloop.store.states import Role
 
@@ -53,11 +53,9 @@ def timeline(loop_id: int) -> Timeline:
 
 
 def _latest_steps(loop_id: int) -> list[Step]:
-    turns = sa.select(
-        *message["id", "status", "is_checkpoint", "created_at", "duration"],
-        WAS_CUT_OFF.label("was_cut_off"),
-    )
+    turns = sa.select(*message["id", "is_checkpoint", "created_at", "duration"], STANDING)
     turns = turns.where(message.loop_id == loop_id, message.role == Role.ASSISTANT)
+    turns = turns.where(~message.meta.has_key("generated"))  # A check's own text took no turn.
     calls = sa.select(*call["id", "status", "name", "started_at", "duration"])
     calls = calls.where(call.loop_id == loop_id, call.started_at.is_not(None), HAS_RUN)
 
@@ -65,8 +63,7 @@ def _latest_steps(loop_id: int) -> list[Step]:
     for row in db().execute(turns.order_by(message.position.desc()).limit(MAX_STEPS + 1)):
         name = "checkpoint" if row.is_checkpoint else "model turn"
         url = url_for(".message", message_id=row.id)
-        status = "cut_off" if row.was_cut_off else row.status
-        steps.append(Step("turn", name, url, status, row.created_at, row.duration))
+        steps.append(Step("turn", name, url, row.standing, row.created_at, row.duration))
     for row in db().execute(calls.order_by(call.position.desc()).limit(MAX_STEPS + 1)):
         url = url_for(".call", call_id=row.id)
         steps.append(Step("call", row.name, url, row.status, row.started_at, row.duration))

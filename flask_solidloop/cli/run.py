@@ -26,7 +26,9 @@ COMPLETED, FAILED, UNFINISHED, INTERRUPTED = 0, 1, 3, 130
 @click.command()
 @click.argument("agent")
 @click.argument("prompt")
-@click.option("--subject", metavar="TABLE:KEY", help="The row that it is about, as customer:42.")
+@click.option(
+    "--subject", metavar="TABLE:KEY", help="Its row, as customer:42, or text, as text:guest-7."
+)
 @click.option("--reasoning", is_flag=True, help="Show the model's reasoning too.")
 @with_appcontext
 def run(agent: str, prompt: str, subject: str | None, reasoning: bool) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from flask_solidloop.delegation import describe_validation_error
+from flask_solidloop.engine.api import inputs
 from flask_solidloop.engine.api.export import Conversation, UserMessage, content_of
 from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.errors import ConfigurationError, did_you_mean
@@ -62,9 +63,15 @@ def play_back(
 
 def _read(path: Path) -> Conversation:
     try:
-        return Conversation.model_validate(json.loads(path.read_bytes()))
+        conversation = Conversation.model_validate(json.loads(path.read_bytes()))
     except ValidationError as error:
         why = f"\n{describe_validation_error(error)}"
     except (ValueError, RecursionError) as error:
         why = f" It is not JSON in UTF-8: {error}."
+    else:
+        try:
+            inputs.json_object(conversation.state, "Its state")
+            return conversation
+        except ValueError as error:
+            why = f" {error}"
     raise ConfigurationError(f"{path} is not as `flask solidloop export` writes it.{why}")

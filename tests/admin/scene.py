@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from types import SimpleNamespace
+from typing import Literal
 
 import httpx
 import sqlalchemy as sa
@@ -47,7 +48,12 @@ def stage(site, extra=""):
             raise ToolError(f"There is no order {number}.{extra}")
         return {"number": number, "item": f"Burr grinder{extra}", "status": "shipped", "total": 129}
 
-    @tools.tool(requires_approval=True)
+    @tools.tool(
+        requires_approval=True,
+        preview=lambda arguments, ctx: (
+            f"${arguments['amount']:.2f} to the card ending in 4242{extra}"
+        ),
+    )
     def refund(number: int, amount: float, reason: str) -> str:
         """Pay back all or part of an order."""
         if number == 1077:
@@ -58,6 +64,12 @@ def stage(site, extra=""):
     def book_courier(ctx: CallContext) -> str:
         """Ask the carrier to collect a parcel."""
         ctx.defer()
+
+    @tools.tool
+    def reschedule(ctx: CallContext) -> str:
+        """Move a delivery."""
+        day = ctx.ask(f"On which day?{extra}")
+        return ctx.ask(f"When on {day}?", Literal["morning", f"evening{extra}"])
 
     tools.prompt(
         lambda number: f"Say sorry.{extra}", name="apologise", description=f"Draft.{extra}"
@@ -100,6 +112,8 @@ def stage(site, extra=""):
     scene.failed = run("Summarise my orders.", httpx.Response(400, text=f"No such model.{extra}"))
     scene.paused = run("Write the weekly digest.", lookup, agent=thrifty)
     scene.deferred = run("Please collect the parcel.", call("book_courier"))
+    scene.asking = run("Can it come later?", call("reschedule"))
+    site.commit(scene.asking.pending_questions[0].answer(f"Friday{extra}", by=f"user 7{extra}"))
     scene.interrupted = run("Refund order 1077.", paying(1077))
     site.commit(scene.interrupted.pending_approvals[0].approve(by=f"staff@example.com{extra}"))
     run_jobs()
@@ -134,7 +148,7 @@ def pages(site, scene):
     found = {name: f"/{name}" for name in ("loops", "approvals", "calls", "messages", "events")}
     found |= {"spend": "/spend", "limits": "/limits", "actions": "/actions"}
     found |= {"overview": "/", "new": "/loops/new", "servers": "/servers", "clients": "/clients"}
-    for state in "completed", "failed", "paused", "deferred", "interrupted", "waiting":
+    for state in "completed", "failed", "paused", "deferred", "asking", "interrupted", "waiting":
         found[f"loop-{state}"] = f"/loops/{getattr(scene, state).id}"
     for kind in "model", "mcp", "inbound":
         latest = sa.select(sa.func.max(Event.id)).where(Event.kind == kind)

@@ -91,9 +91,9 @@ def test_filters(site, admin):
     assert found("messages", status="pending") == [waiting.pending_messages[0].id]
     assert found("messages", search="hopper", role="user") == [waiting.messages[4].id]
     assert scene.failed.events[-1].id in found("events", outcome="failed")
-    assert set(found("events", outcome="ok")) == set(found("events")) - set(
-        found("events", outcome="failed")
-    )
+    first_page = set(found("events"))
+    failed = set(found("events", outcome="failed"))
+    assert set(found("events", outcome="ok")) & first_page == first_page - failed
     assert found("events", kind="inbound") == found("events", client=1) == found("events")[:1]
     assert found("servers", loop=waiting.id, search="shop") == [waiting.mcp_sessions[0].id]
     assert (found("clients", search="shop"), found("clients", search="bank")) == ([1], [])

@@ -40,7 +40,8 @@ def test_a_loops_page_tells_its_story(site, admin):
     assert "ConnectionError: The bank hung up." in text(scene.interrupted)
 
     overview = admin.page("/").text
-    assert "person2 queued0 running0 waiting3 paused1 completed2 failed1 stopped0" in overview
+    assert "person2 queued0 running0 waiting4 paused1 completed2 failed1 stopped0" in overview
+    assert "not for staff: 1" in overview
 
 
 def test_a_parent_points_to_the_child_that_holds_it_up(site, admin):

@@ -1,5 +1,6 @@
 """Walks every route with each right missing, and as the operator of another tenant."""
 
+from collections import defaultdict
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
@@ -36,13 +37,17 @@ ROUTES = {
     "calls": ("view", LIST, "GET /calls"),
     "call": ("view", ROW, "GET /calls/{call}"),
     "call_arguments": ("view", ROW, "GET /calls/{call}/arguments"),
+    "call_preview": ("view", ROW, "GET /calls/{call}/preview"),
     "approvals": ("view", LIST, "GET /approvals?shown={call}"),
     "decide": ("approve", ROW, "POST /calls/{call}/approve"),
+    "answer": ("control", ROW, "POST /calls/{asking}/decline"),
     "new_loop": ("control", FLEET, "GET /loops/new"),
     "start": ("control", FLEET, "POST /loops"),
     "send": ("control", ROW, "POST /loops/{loop}/messages"),
     "cancel": ("control", ROW, "POST /messages/{pending}/cancel"),
     "fork": ("control", ROW, "POST /messages/{message}/fork"),
+    "confirm_rewind": ("control", ROW, "GET /messages/{photo}/confirm-rewind"),
+    "rewind": ("control", ROW, "POST /messages/{answer}/rewind"),
     "control": ("control", ROW, "POST /loops/{loop}/pause"),
     "resume": ("control", ROW, "POST /loops/{loop}/resume"),
     "actions": ("view", LIST, "GET /actions"),
@@ -91,8 +96,10 @@ def stage_for_acme(site):
         "loop": loop,
         "message": loop.messages[0],
         "photo": scene.completed.messages[0],
+        "answer": scene.completed.messages[-1],
         "pending": loop.pending_messages[0],
         "call": loop.pending_approvals[0],
+        "asking": scene.asking.pending_questions[0],
         "event": loop.events[-1],
         "server": loop.mcp_sessions[0],
     }
@@ -110,8 +117,7 @@ def test_every_route_is_listed_here_and_declares_its_right(site):
     ]
     assert sorted(rule.endpoint.removeprefix("solidloop.") for rule in rules) == sorted(ROUTES)
     for endpoint, (_, _, address) in ROUTES.items():
-        ids = dict.fromkeys(["loop", "message", "photo", "pending", "call", "event", "server"], 1)
-        method, path = address.format(**ids).split()
+        method, path = address.format_map(defaultdict(lambda: 1)).split()
         found = site.app.url_map.bind("").match(f"/solidloop{urlsplit(path).path}", method)
         assert found[0] == f"solidloop.{endpoint}"
     with pytest.raises(TypeError, match="needs right="):

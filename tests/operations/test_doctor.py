@@ -96,7 +96,7 @@ def test_a_database_that_never_answers_is_given_up_and_the_rest_is_checked(monke
         found = doctor(bare_app(f"postgresql+psycopg://me:hunter2@127.0.0.1:{port}/shop"))
     assert [line.partition(":")[0] for line in found] == [
         "fault",
-        *["skipped"] * 10,
+        *["skipped"] * 11,
         *["warning"] * 2,
     ]
     assert ("SQLALCHEMY_DATABASE_URI" in found[0], "hunter2" in str(found)) == (True, False)

@@ -158,6 +158,7 @@ def test_a_file_is_read_as_editors_save_it_and_a_mistake_in_it_is_named(site, ex
         "not JSON": text[:-5],
         "messages.1.assistant.txet": text.replace('"text"', '"txet"'),
         "format: Input should be 1": text.replace('"format": 1', '"format": 2'),
+        "Its state": json.dumps(json.loads(text) | {"state": {"total": float("nan")}}),
         "Did you mean 'Support'": text.replace("Support", "Suport"),
         "must begin with one of the user's": json.dumps(json.loads(text) | {"messages": []}),
     }

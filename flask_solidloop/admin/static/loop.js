@@ -5,6 +5,7 @@
   const tail = () => document.querySelector("#tail");
   let source;
   let draft = {};
+  const reports = new Map();
   let latestRevision = 0;
   let isRefreshing = false;
 
@@ -45,6 +46,25 @@
     follow();
   }
 
+  // A report may come before the page shows its call as running, and is kept until then.
+  function report({ data }) {
+    const { call, message, done, total } = JSON.parse(data);
+    reports.set(call, { message, done, total });
+    paintReports();
+  }
+
+  function paintReports() {
+    for (const place of document.querySelectorAll("[data-progress]")) {
+      const call = Number(place.dataset.progress);
+      if (!reports.has(call)) continue;
+      const { message, done, total } = reports.get(call);
+      reports.delete(call);
+      place.hidden = false;
+      place.firstChild.textContent = message;
+      Object.assign(place.lastChild, { hidden: done === null || !total, max: total || 1, value: done ?? 0 });
+    }
+  }
+
   async function refresh({ anyway } = {}) {
     if (isRefreshing || (!anyway && Number(tail().dataset.revision) >= latestRevision)) return;
     isRefreshing = true;
@@ -66,6 +86,7 @@
     const own = (source = new EventSource(transcript.dataset.url));
     own.addEventListener("text", write);
     own.addEventListener("reasoning", write);
+    own.addEventListener("progress", report);
     own.addEventListener("revision", ({ data }) => {
       latestRevision = JSON.parse(data).revision;
       refresh();
@@ -87,6 +108,7 @@
   });
   document.addEventListener("htmx:afterSettle", () => {
     paint();
+    paintReports();
     follow?.();
     follow = null;
   });

@@ -11,6 +11,7 @@ from flask_solidloop.admin.views import (
     loop_actions,
     loop_page,
     overview,
+    rewind,
     spend,
 )
 
@@ -25,5 +26,6 @@ __all__ = [
     "loop_actions",
     "loop_page",
     "overview",
+    "rewind",
     "spend",
 ]

@@ -1,7 +1,8 @@
-"""The inbox of calls that need a person, and the decisions about them."""
+"""The inbox of calls that need a person, the decisions about them, and answers to questions."""
 
 import re
 
+import sqlalchemy as sa
 from flask import abort, request, url_for
 from flask.typing import ResponseReturnValue
 
@@ -11,12 +12,14 @@ from flask_solidloop.admin.listing import PAGE, argument, row_id
 from flask_solidloop.admin.rendering import db, done, found, record, render, visitor
 from flask_solidloop.admin.selects import call, loop
 from flask_solidloop.errors import InvalidTransition
+from flask_solidloop.mcp.question_form import answer_from, fields_of
 from flask_solidloop.store.models import ToolCall
 from flask_solidloop.store.queries import loops
 from flask_solidloop.store.states import CallStatus
 
 NEED_A_PERSON = (CallStatus.AWAITING_APPROVAL, CallStatus.INTERRUPTED)
 NEEDS_A_PERSON = call.status.in_(NEED_A_PERSON)
+ASKS_THE_USER = call.status == CallStatus.AWAITING_ANSWER
 MAX_CARDS = 200
 """With the decided ones, which stay until the page is loaded again."""
 
@@ -26,6 +29,8 @@ _WORDS = {
     "complete": "settled {} as a success",
     "fail": "settled {} as a failure",
     "retry": "ran {} again",
+    "answer": "answered the question of {}",
+    "decline": "declined the question of {}",
 }
 
 
@@ -54,6 +59,9 @@ def approvals() -> str:
         calls=cards,
         has_more=len(cards) < len(kept) + len(new),
         refresh=refresh,
+        questions=db().scalar(
+            sa.select(selects.count_up_to(999, ASKS_THE_USER, rights.visible(ToolCall)))
+        ),
         blockers=db().execute(blockers.order_by(loop.id).limit(PAGE)).all(),
     )
 
@@ -75,6 +83,26 @@ def decide(call_id: int, verb: str) -> ResponseReturnValue:
             tool_call.retry(by=by)
         else:
             getattr(tool_call, verb)(text, by=by)
+    name = "the held answer" if tool_call.is_answer else tool_call.name[:100]
+    record(tool_call.loop_id, _WORDS[verb].format(f"{name} #{call_id}"))
+    return done(url_for(".call", call_id=call_id))
+
+
+# It speaks for the user, as a message does.
+@pages.post(f"/calls/<{ID}:call_id>/<any(answer, decline):verb>", right="control")
+def answer(call_id: int, verb: str) -> ResponseReturnValue:
+    tool_call = found(ToolCall, call_id)
+    question = tool_call.question
+    _require_as_seen(tool_call)
+    if question is None:
+        raise InvalidTransition("Nothing was done. The call asks no question now.")
+    with forms.checking():
+        if verb == "answer":
+            fields = fields_of(question.schema)
+            typed = {each.name: forms.typed(f"field.{i}") for i, each in enumerate(fields)}
+            tool_call.answer(answer_from(fields, typed), by=visitor())
+        else:
+            tool_call.decline(by=visitor())
     record(tool_call.loop_id, _WORDS[verb].format(f"{tool_call.name[:100]} #{call_id}"))
     return done(url_for(".call", call_id=call_id))
 
@@ -88,7 +116,12 @@ def _require_as_seen(tool_call: ToolCall) -> None:
     if now is None or now.version == request.form["version"]:
         return
     if request.form["version"].startswith(f"{now.status}-{now.attempts}-"):
-        what = "The user has written since" if now.messages_since else "Its arguments have changed"
+        shown = (
+            "question has" if now.question else "preview has" if now.preview else "arguments have"
+        )
+        is_same = request.form["version"].split("-")[2] == now.version.split("-")[2]
+        what = "The user's unread messages have changed" if is_same else f"Its {shown} changed"
+        what = "The user has written since" if is_same and now.messages_since else what
     else:
         what = f"The call is {now.status.replace('_', ' ')} by now"
         what += f", decided by {now.decided_by}" if now.decided_by else ""

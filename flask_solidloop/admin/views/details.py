@@ -65,6 +65,11 @@ def call_arguments(call_id: int) -> Response:
     return download(text, f"call-{call_id}-arguments.json")
 
 
+@pages.get(f"/calls/<{ID}:call_id>/<any(preview, earlier_preview):part>", right="view")
+def call_preview(call_id: int, part: str) -> Response:
+    return download(getattr(found(ToolCall, call_id), part) or "", f"call-{call_id}-{part}.txt")
+
+
 @pages.get(f"/events/<{ID}:event_id>", right="debug")
 def event(event_id: int) -> str:
     row = found(Event, event_id)

@@ -26,7 +26,7 @@ from flask_solidloop.web import sse
 
 logger = logging.getLogger("flask_solidloop")
 
-_STREAMED = frozenset({"text", "reasoning", "revision"})
+_STREAMED = frozenset({"text", "reasoning", "progress", "revision"})
 
 
 @pages.get(f"/loops/<{ID}:loop_id>", right="view")
@@ -39,6 +39,12 @@ def loop(loop_id: int) -> str:
 @pages.get(f"/loops/<{ID}:loop_id>/changes", right="view")
 def changes(loop_id: int) -> ResponseReturnValue:
     row = _read(loop_id)
+    seen = argument("revision", row_id)
+    if row and seen is not None and row.hid_in_revision > seen:  # Earlier messages have changed.
+        whole = render(
+            "loop_changes.html", page=transcript.read_page(loop_id), **_template_values(row)
+        )
+        return whole, {"HX-Retarget": "#history", "HX-Reswap": "innerHTML"}
     page = transcript.read_page(loop_id, start=argument("start", row_id) or 0)
     if row is None or page.has_earlier:
         return "", 204, {"HX-Refresh": "true"}

@@ -8,7 +8,8 @@ from flask_solidloop.admin import charts, rights, selects
 from flask_solidloop.admin.blueprint import pages
 from flask_solidloop.admin.listing import among, argument
 from flask_solidloop.admin.rendering import db, render
-from flask_solidloop.admin.views.approvals import NEEDS_A_PERSON
+from flask_solidloop.admin.views.approvals import ASKS_THE_USER, NEEDS_A_PERSON
+from flask_solidloop.engine.maintenance import scheduler
 from flask_solidloop.engine.runtime import current_runtime
 from flask_solidloop.engine.throttling import reports
 from flask_solidloop.store.models import Callback, Loop, ToolCall, last_reap
@@ -29,12 +30,14 @@ def overview() -> str:
         selects.count_up_to(MAX_COUNTED, selects.loop.status == s, own) for s in LoopStatus
     )
     latest = selects.loops().where(own).order_by(selects.loop.id.desc()).limit(8)
+    asking = selects.count_up_to(MAX_COUNTED, ASKS_THE_USER, rights.visible(ToolCall))
     return render(
         "overview.html",
         now=db().scalar(sa.select(NOW)),
         counts=dict(zip(LoopStatus, db().execute(sa.select(*by_status)).one(), strict=True)),
         most=MAX_COUNTED,
         approvals=_needing_a_person(MAX_COUNTED),
+        questions=db().scalar(sa.select(asking)),
         fleet=_fleet() if rights.operator().tenants is None else None,
         hooks=db().execute(selects.given_up_hooks().where(rights.visible(Callback))).all(),
         latest=db().execute(latest).all(),
@@ -76,6 +79,7 @@ def _fleet() -> dict[str, Any]:
     return {
         "backlog": {each.name.lower(): _backlog(each) for each in Queue},
         "workers": db().execute(workers.limit(200)).all(),
+        "schedules": scheduler.reports(current_runtime(), db().connection()),
         "reaped_at": db().scalar(sa.select(last_reap.c.ran_at)),
         "reap_interval": current_runtime().settings.reap_interval,
     }

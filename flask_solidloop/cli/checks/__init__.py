@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 import psycopg
 import sqlalchemy as sa
 
-from flask_solidloop.cli.checks import app, database, outages, providers, workers
+from flask_solidloop.cli.checks import app, database, outages, providers, schedules, workers
 from flask_solidloop.cli.checks.finding import Finding, Status, fault
 from flask_solidloop.engine.runtime import Runtime
 
@@ -23,6 +23,7 @@ CHECKS: dict[str, tuple[Check, str | None]] = {
     "backlog": (workers.backlog, "schema"),
     "locks": (workers.locks, "schema"),
     "outages": (outages.outages, "schema"),
+    "schedules": (schedules.schedules, "schema"),
     "loops": (app.loops, "schema"),
     "admin": (app.admin, None),
     "agents": (app.agents, None),

@@ -1,6 +1,7 @@
 """Starts one loop for each tick of the agents' schedules. Every worker tries, and one gets it."""
 
-from datetime import datetime
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 from threading import Event
 
 import sqlalchemy as sa
@@ -11,14 +12,42 @@ from flask_solidloop.agent import AnyAgent, schedules_of
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.runtime.logs import logger
 from flask_solidloop.schedule import Schedule
-from flask_solidloop.store.models import ScheduleState
+from flask_solidloop.store.models import Loop, ScheduleState
 from flask_solidloop.store.queries.loops import clock
+from flask_solidloop.store.states import LoopStatus
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.2, 30.0
+OVERDUE_AFTER = timedelta(minutes=2)
+
+
+@dataclass(frozen=True, slots=True)
+class ScheduleReport:
+    agent: str
+    schedule: Schedule
+    next_at: datetime | None = None
+    """`None` until a worker has seen the schedule."""
+    is_overdue: bool = False
+    last_at: datetime | None = None
+    last_loop_id: int | None = None
+    """With `last_status`, `None` once that loop is deleted."""
+    last_status: LoopStatus | None = None
 
 
 def all_schedules(runtime: Runtime) -> list[tuple[type[AnyAgent], Schedule]]:
     return [(agent, each) for agent in runtime.agents.values() for each in schedules_of(agent)]
+
+
+def reports(runtime: Runtime, connection: sa.Connection) -> list[ScheduleReport]:
+    """Where each of the app's schedules stands, for the admin and the doctor."""
+    state = ScheduleState
+    is_overdue = state.next_at < clock(connection) - OVERDUE_AFTER
+    rows = sa.select(state.agent, state.name, state.next_at, is_overdue, state.last_at)
+    rows = rows.add_columns(Loop.id, Loop.status).outerjoin(Loop, Loop.id == state.last_loop_id)
+    stored = {(agent, name): rest for agent, name, *rest in connection.execute(rows)}
+    return [
+        ScheduleReport(agent.name, each, *stored.get((agent.name, each.name), ()))
+        for agent, each in all_schedules(runtime)
+    ]
 
 
 def keep_scheduling(runtime: Runtime, stopped: Event) -> None:

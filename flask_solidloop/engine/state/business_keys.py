@@ -16,6 +16,9 @@ from flask_solidloop.store.states import CallStatus, WaitingFor
 
 _NAMESPACE = UUID("3b0c5f0e-6d52-4c0b-9a55-1f7f6a1c2d84")  # Stored keys depend on it.
 
+DONE_EARLIER = "[This was done earlier, and was not done again. "
+"""How the result of a call begins whose key had succeeded."""
+
 
 def digest_of(tenant: str | None, key: str) -> UUID:
     return uuid5(_NAMESPACE, json.dumps([tenant, key]))

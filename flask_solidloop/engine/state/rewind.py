@@ -16,7 +16,8 @@ def rewind(change: Change, loop: LoopRow, message_id: int, force: bool) -> None:
     first = change.session.get_one(Message, message_id, populate_existing=True)
     if first.hidden or first.position is None:
         raise InvalidTransition(f"Message {first.id} is not in the history of loop {loop.id}.")
-    if not force and (name := calls.first_with_effect(change.connection, loop.id, first.position)):
+    acted = calls.with_effect(loop.id, first.position).limit(1)
+    if not force and (name := change.connection.scalar(acted)):
         raise InvalidTransition(
             f"Loop {loop.id} has called {name} since then. The model would forget that, and might "
             "call it again. Pass force=True to rewind all the same."

@@ -95,15 +95,13 @@ def questions_in(connection: sa.Connection, loop_id: int) -> Sequence[Any]:
     return connection.execute(asking.where(is_in_family(loop_id)).order_by(table.c.id)).all()
 
 
-def first_with_effect(connection: sa.Connection, loop_id: int, start: int) -> str | None:
-    """The name of a call in the history, from that position on, that may have changed something."""
+def with_effect(loop_id: int, start: int) -> sa.Select[Any]:
+    """The names of the history's calls, from that position on, that may have changed something."""
     call, made_by = table.c, messages.table.c
     has_run = (call.attempts > 0) | (call.status == CallStatus.COMPLETED) | call.in_doubt
     names = sa.select(call.name).join(messages.table, made_by.id == call.message_id)
     names = names.where(call.loop_id == loop_id, call.position >= start, ~made_by.hidden)
-    names = names.where(has_run, ~call.read_only, ~call.is_answer)
-    name: str | None = connection.scalar(names.order_by(call.position).limit(1))
-    return name
+    return names.where(has_run, ~call.read_only, ~call.is_answer).order_by(call.position)
 
 
 def with_unknown_outcome(connection: sa.Connection, root_id: int) -> list[CallRow]:

@@ -48,7 +48,7 @@ def apply_request(change: Change, call: CallRow, request: KeyRequest) -> None:
 
 
 def _give_earlier_result(change: Change, call: CallRow, owner: CallRow | None) -> None:
-    note = "[This was done earlier, and was not done again. "
+    note = business_keys.DONE_EARLIER
     if owner:
         earlier = stored.result_of(change.connection, owner.loop_id, owner.position)
         parts = [f"{note}The result of that call of {owner.name} follows.]", *parts_of(earlier)]
