@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import count
 from sys import maxsize
 from threading import Event, Lock
@@ -17,7 +18,7 @@ from uuid import UUID
 import dramatiq
 import sqlalchemy as sa
 from dramatiq_postgres.broker import QUERIES, PostgresBroker, PostgresConsumer
-from dramatiq_postgres.utils import QueryManager, raise_connection_error, transaction
+from dramatiq_postgres.utils import QueryManager, check_conn, raise_connection_error, transaction
 
 from flask_solidloop.store.queries.lanes import Rotation
 from flask_solidloop.store.transactions import is_transient, sleep_before_retry
@@ -36,6 +37,8 @@ class Broker(PostgresBroker):  # type: ignore[misc]
         self.taken: set[str] = set()
         """The messages that have a thread, in any queue."""
         self.claiming = Lock()
+        self.connection: Any = None
+        """The one on which all queues' jobs are taken. `claiming` guards it."""
         self.wakeups: dict[str, Event] = {}
         self.waiting: dict[str, Event] = {}
         """The queues that want a thread. They take turns, so no backlog starves another queue."""
@@ -56,6 +59,18 @@ class Broker(PostgresBroker):  # type: ignore[misc]
 
     def maybe_heartbeat(self, conn: Any) -> None:
         """Only that maintenance reads these rows, or removes them."""
+
+    def connected(self) -> Any:
+        if self.connection is not None:
+            with suppress(dramatiq.BrokerConnectionError):
+                return check_conn(self.connection)
+        self.connection = self.pool.getconn()
+        return self.connection
+
+    def close(self) -> None:
+        super().close()
+        if self.connection is not None:
+            self.connection.close()
 
     def wake(self) -> None:
         for wakeup in self.wakeups.values():
@@ -82,6 +97,9 @@ class _Consumer(PostgresConsumer):  # type: ignore[misc]
         broker.notifier.subscribe(self.channel, self.wakeup)
         broker.notifier.unsubscribe(self.channel, stock)
 
+    def get_consume_conn(self) -> None:
+        """The stock consumer would hold a connection of its own."""
+
     def claim(self, limit: int) -> None:
         broker = self.broker
         with broker.claiming:
@@ -96,13 +114,13 @@ class _Consumer(PostgresConsumer):  # type: ignore[misc]
 
     @raise_connection_error  # type: ignore[untyped-decorator]
     def _take(self, count: int) -> list[str]:
-        with transaction(self.get_consume_conn()) as cursor:
+        with transaction(self.broker.connected()) as cursor:
             return self._lanes.take(cursor.execute, self.broker.worker_id, count)
 
     @raise_connection_error  # type: ignore[untyped-decorator]
     def requeue(self, messages: Iterable[dramatiq.MessageProxy]) -> None:
         if ids := [message.message_id for message in messages]:
-            with transaction(self.get_consume_conn()) as cursor:
+            with self.broker.claiming, transaction(self.broker.connected()) as cursor:
                 cursor.execute(_QUERIES.REQUEUE, [ids])
 
     def ack(self, message: dramatiq.MessageProxy) -> None:
@@ -133,7 +151,7 @@ class _StickyEvent(Event):
 
 
 class _Connections:
-    """In place of a pool: the broker keeps its three connections, made as the host makes its own.
+    """In place of a pool: the broker keeps its two connections, made as the host makes its own.
 
     It waits an outage out, since the broker's own retries would sleep for up to 30 s after it.
     """

@@ -25,12 +25,12 @@ class SideThreads:
             "heartbeat": heartbeat.run,
             "watchdog": self._watch_connections,
             "publisher": executor.publisher.run,
-            "reaper": partial(keep_reaping, executor.runtime, heartbeat),
-            "waker": partial(keep_waking, executor.runtime),
+            "reaper": partial(keep_reaping, executor.runtime, executor.semaphore, heartbeat),
+            "waker": partial(keep_waking, executor.runtime, executor.semaphore),
         }
         if serves_all:
             bodies["pruner"] = partial(keep_pruning, executor.runtime)
-            bodies["bulk"] = partial(keep_applying, executor.runtime)
+            bodies["bulk"] = partial(keep_applying, executor.runtime, executor.semaphore)
         if serves_all and all_schedules(executor.runtime):
             bodies["scheduler"] = partial(keep_scheduling, executor.runtime)
         self.threads = [

@@ -26,7 +26,7 @@ logger = logging.getLogger("flask_solidloop")
 class Worker:
     def __init__(self, runtime: Runtime, threads: int, queues: frozenset[Queue]) -> None:
         self._runtime, self._threads = runtime, threads
-        self._executor = Executor(runtime, queues)
+        self._executor = Executor(runtime, queues, threads)
         heartbeat = Heartbeat(self._executor, threads, self._replace_thread)
         self._stuck: list[Thread] = []
         self._side_threads = SideThreads(self._executor, heartbeat, serves_all=True)

@@ -213,6 +213,8 @@ def _pop_call(unanswered: list[tuple[str, Call]], answered: Call) -> Call:
 
 def _drop_unfinished_blocks(history: list[ChatMessage]) -> None:
     """A paused turn may end in a provider's own tool call, after which a user may not speak."""
+    if not (history and is_paused(history[-1])):
+        return
     start = len(history)
     while start and is_paused(history[start - 1]):
         start -= 1

@@ -188,10 +188,6 @@ def cap(scene):
 
 def idle(scene):
     scene.work()
-    for tenant in map(str, range(100)):
-        scene.start(101, tenant, key=tenant, requests=1, per="month")
-    until(lambda: scene.count("waiting") == 10_000, 600)
-    time.sleep(5)
     backend = psutil.Process(db.session.scalar(sa.text("SELECT pg_backend_pid()")))
     db.session.rollback()
 
@@ -200,12 +196,18 @@ def idle(scene):
         groups = workers, [server, *server.children()]
         return [sum(sum(each.cpu_times()[:4]) for each in group) for group in groups]
 
-    before = seconds()
-    time.sleep(100)
-    ours, theirs = (after - was for after, was in zip(seconds(), before, strict=True))
-    print(
-        f"10,000 loops wait on 100 keys: workers {ours:.1f}% of a core, PostgreSQL {theirs:.1f}%."
-    )
+    def percents():
+        time.sleep(5)
+        before = seconds()
+        time.sleep(100)
+        ours, theirs = (after - was for after, was in zip(seconds(), before, strict=True))
+        return f"workers {ours:.1f}% of a core, PostgreSQL {theirs:.1f}%"
+
+    print(f"With no loops: {percents()}.")
+    for tenant in map(str, range(100)):
+        scene.start(101, tenant, key=tenant, requests=1, per="month")
+    until(lambda: scene.count("waiting") == 10_000, 600)
+    print(f"10,000 loops wait on 100 keys: {percents()}.")
 
 
 if __name__ == "__main__":

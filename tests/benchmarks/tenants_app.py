@@ -1,9 +1,10 @@
-"""The app that the workers of `tenants.py` run. A loop's state has its limit."""
+"""The app that the workers of `tenants.py` and `fleet.py` run. A loop's state has its limit."""
 
 from flask import Flask, current_app
 from flask_sqlalchemy import SQLAlchemy
 
 from flask_solidloop import Agent, Limit, Price, Provider, SolidLoop, Toolset
+from tests.benchmarks.runners.work import lookup
 
 db, solidloop, tools = SQLAlchemy(), SolidLoop(), Toolset("tools")
 
@@ -25,6 +26,13 @@ class Clerk(Agent):
     @property
     def limits(self):
         return [Limit(**given)] if (given := self.loop.state["limit"]) else []
+
+
+@solidloop.agent
+class FleetClerk(Clerk):
+    mcps = [Toolset("bench")]
+    mcps[0].tool(lookup, read_only=True)
+    limits = [Limit("provider", requests=100_000, tokens=10**9, per=60)]
 
 
 def create_app(**config):

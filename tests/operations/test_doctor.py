@@ -178,7 +178,7 @@ def test_a_direct_uri_that_leads_elsewhere(make_site, solidloop_database, impati
 def test_a_pool_that_is_too_small_or_too_large(site):
     enlist(site, threads=500, queues=[Queue.LLM])
     assert_finds(site.app, "pool", "ok", "Up to 15")
-    assert_finds(bare_app(site.url), "pool", "warning", "505 connections", "max_connections")
+    assert_finds(bare_app(site.url), "pool", "warning", "504 connections", "max_connections")
     enlist(site, threads=40)
     assert_finds(site.app, "pool", "warning", "40 threads", "15 connections", "pool_size")
 

@@ -134,3 +134,21 @@ def test_reading_costs_by_the_request_and_storing_by_the_turn(site, period):
     assert (last.body, last.weight < 4 * len(last.body) + 110_000) == (body(1999), True)
     [(stored,)] = site.sql("SELECT sum(length(request_change)) FROM solid_loop.events")
     assert stored < 2000 * 500
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_long_result_is_stored_once_and_logged_exactly(site, is_edited):
+    text = 'Résultat "long"\n' * 100
+    site.tools.tool(lambda n=0: text, name="look", requires_approval=is_edited)
+    agent = site.agent()
+    model = script(agent, [call("look"), call("look")], call("look"), "Done.")
+    loop = site.run(agent)
+    while loop.pending_approvals:
+        site.commit(loop.pending_approvals[0].approve(arguments={"n": 1}))
+        run_jobs()
+    requests = [each.request.encode() for each in loop.events if each.kind == "model"]
+    assert requests == [each.content for each in model.http_requests]
+    replies = [json.loads(each.response) for each in loop.events if each.tool_call_id]
+    assert [each["result"]["content"][0]["text"] for each in replies] == [text] * 3
+    bodies = site.sql("SELECT request_change || response_body FROM solid_loop.events")
+    assert sum(b"sultat" in body for (body,) in bodies) == 3 * is_edited

@@ -8,7 +8,7 @@ from flask_solidloop.admin.rendering import db, render
 from flask_solidloop.engine.throttling import reports
 from flask_solidloop.engine.throttling.limit_waiters import Usage
 from flask_solidloop.store.models import SharedLimit
-from flask_solidloop.store.queries import loops, waitlists
+from flask_solidloop.store.queries import waitlists
 
 
 # A key does not say which tenants share it.
@@ -19,11 +19,11 @@ def limits() -> str:
     keys = sa.select(SharedLimit).where(SharedLimit.key.icontains(search, autoescape=True))
     keys = keys.order_by(SharedLimit.refused_at.is_(None), SharedLimit.key)
     rows = db().scalars(keys.offset(skipped).limit(PAGE + 1)).all()
-    now, waiting = loops.clock(db().connection()), waitlists.count_waiters(db())
+    waiting = waitlists.count_waiters(db())
     return render(
         "limits.html",
         limits=[
-            (row.key, reports.caps(Usage(db(), row, now)), waiting.get(waitlists.name_of(row), 0))
+            (row.key, reports.caps(Usage(db(), row)), waiting.get(waitlists.name_of(row), 0))
             for row in rows[:PAGE]
         ],
         providers=reports.closed_providers(db()),

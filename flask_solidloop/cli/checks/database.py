@@ -20,8 +20,8 @@ from flask_solidloop.store.queries import health
 from flask_solidloop.store.queries.queue import Queue
 
 LISTEN_SECONDS = 2.0
-CONNECTIONS_OUTSIDE_POOL = 5
-"""A worker's own connections: for leases, for live text, for LISTEN, and one for each queue."""
+CONNECTIONS_OUTSIDE_POOL = 4
+"""A worker's own connections: for leases, for live text and limits, for LISTEN, and for jobs."""
 
 _DIRECT = "SOLIDLOOP_DIRECT_DATABASE_URI"
 

@@ -12,6 +12,7 @@ from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.runtime.logs import logger
 from flask_solidloop.engine.state import controls
 from flask_solidloop.engine.state.change import Change
+from flask_solidloop.engine.steps.commit_semaphore import CommitSemaphore
 from flask_solidloop.store.queries import actions, loops
 from flask_solidloop.store.queries.rows import LoopRow
 from flask_solidloop.store.queries.selection import Condition
@@ -78,12 +79,13 @@ def _is_as_listed(filters: dict[str, str]) -> Condition:
     return sa.and_(sa.true(), *conditions)
 
 
-def keep_applying(runtime: Runtime, stopped: Event) -> None:
+def keep_applying(runtime: Runtime, semaphore: CommitSemaphore, stopped: Event) -> None:
     """The body of a worker's thread."""
     pause = 0.0
     while not stopped.wait(pause):
         try:
-            pause = 0 if apply_next_batch(runtime) else IDLE_SECONDS
+            with semaphore.slot():
+                pause = 0 if apply_next_batch(runtime) else IDLE_SECONDS
         except sa.exc.SQLAlchemyError as error:
             logger.debug("Actions on many loops have to wait: %s", error.__cause__ or error)
             pause = IDLE_SECONDS

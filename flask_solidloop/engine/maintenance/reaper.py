@@ -9,6 +9,7 @@ from flask_solidloop.engine.runtime.logs import about_loop, logger
 from flask_solidloop.engine.state import call_transitions, hooks, suspects, transitions
 from flask_solidloop.engine.state.change import Change
 from flask_solidloop.engine.state.commit import commit_change, never_retry
+from flask_solidloop.engine.steps.commit_semaphore import CommitSemaphore
 from flask_solidloop.mcp.results import error_result
 from flask_solidloop.store.queries import leases, live, orphans
 from flask_solidloop.store.queries.loops import LoopLocked
@@ -29,7 +30,9 @@ def reap(runtime: Runtime, worker_id: UUID | None = None) -> list[Orphan]:
     return [orphan for orphan in found if _lock_and_repair(runtime, orphan, limits)]
 
 
-def keep_reaping(runtime: Runtime, heartbeat: Heartbeat, stopped: Event) -> None:
+def keep_reaping(
+    runtime: Runtime, semaphore: CommitSemaphore, heartbeat: Heartbeat, stopped: Event
+) -> None:
     """The body of a worker's reaper thread."""
     interval = runtime.settings.reap_interval
     while interval and not stopped.is_set():
@@ -38,7 +41,8 @@ def keep_reaping(runtime: Runtime, heartbeat: Heartbeat, stopped: Event) -> None
         # If this worker has lost the database, so may the others: they get a lease to renew.
         if heartbeat.is_healthy and not stopped.is_set():
             try:
-                reap(runtime, heartbeat.worker_id)
+                with semaphore.slot():
+                    reap(runtime, heartbeat.worker_id)
             except Exception as error:
                 logger.warning("The reaper has to wait: %s", error.__cause__ or error)
 

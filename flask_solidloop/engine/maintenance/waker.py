@@ -9,7 +9,8 @@ from flask_solidloop.engine.oauth import waiters
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.runtime.logs import logger
 from flask_solidloop.engine.state import business_keys
-from flask_solidloop.engine.throttling import limit_waiters, outages
+from flask_solidloop.engine.steps.commit_semaphore import CommitSemaphore
+from flask_solidloop.engine.throttling import limit_waiters, outages, raised_caps
 from flask_solidloop.store.models import Outage, SharedLimit
 from flask_solidloop.store.queries import limit_usage, loops, waitlists
 
@@ -42,13 +43,14 @@ def wake_waiters(runtime: Runtime) -> float:
         for outage in waitlists.lock_due(session, Outage):
             outages.check(session, outage)
         session.commit()
+        raised_caps.wake_for_changed_caps(runtime, session)
         waiters.release_due(runtime, session)
         session.commit()
         due_in = waitlists.seconds_to_next_check(session)
     return LONGEST_PAUSE if due_in is None else min(due_in, LONGEST_PAUSE)
 
 
-def keep_waking(runtime: Runtime, stopped: Event) -> None:
+def keep_waking(runtime: Runtime, semaphore: CommitSemaphore, stopped: Event) -> None:
     """The body of a worker's thread."""
     has_news, pause = runtime.throttling.has_news, 0.0
     while not stopped.is_set():
@@ -57,7 +59,8 @@ def keep_waking(runtime: Runtime, stopped: Event) -> None:
             return
         has_news.clear()
         try:
-            pause = wake_waiters(runtime)
+            with semaphore.slot():
+                pause = wake_waiters(runtime)
         except sa.exc.SQLAlchemyError as error:
             logger.debug("Waiting steps cannot be woken: %s", error.__cause__ or error)
             pause = LONGEST_PAUSE

@@ -22,7 +22,10 @@ class ThrottlingState:
 
     @contextmanager
     def transaction(self) -> Iterator[Session]:
-        """A short one, on a connection outside the host's pool, which steps may have used up."""
+        """A short one, on a connection outside the host's pool, which steps may have used up.
+
+        Live text and OAuth tokens use that connection too.
+        """
         with self._lock:
             if self._engine is None:
                 resources = ExitStack()

@@ -47,7 +47,9 @@ class Executor:
     It runs only one suspect at a time: see `state/suspects.py`.
     """
 
-    def __init__(self, runtime: Runtime, queues: frozenset[Queue] = frozenset(Queue)) -> None:
+    def __init__(
+        self, runtime: Runtime, queues: frozenset[Queue] = frozenset(Queue), threads: int = 16
+    ) -> None:
         self.runtime, self.queues = runtime, queues
         self.worker_id = uuid4()
         self.publisher = Publisher(runtime)
@@ -64,7 +66,8 @@ class Executor:
         pool = runtime.engine.pool
         # A connection beyond the pool's size is opened for each use, at the CPU cost of a turn.
         pooled = max(1, pool.size() - 1) if isinstance(pool, QueuePool) else 4
-        self._semaphore = CommitSemaphore(pooled)
+        self.semaphore = CommitSemaphore(min(pooled, max(3, threads // 6)))
+        """Bounds the pooled connections that a worker uses for itself."""
 
     def perform(self, job: Job) -> None:
         since = time.monotonic()
@@ -81,7 +84,7 @@ class Executor:
     def claim(self, job: Job) -> Step[Any, Any] | None:
         # One transaction may hold many loops. Waiting for each would take up every thread.
         lock_wait = LOCK_WAIT_SECONDS if time.monotonic() > self._skip_lock_waits_until else 0
-        with about_loop(job.loop_id), self._semaphore.slot():
+        with about_loop(job.loop_id), self.semaphore.slot():
             try:
                 announce = self.publisher.announce
                 return self.step_for(
@@ -95,7 +98,7 @@ class Executor:
     def step_for(self, claim: Claim | None) -> Step[Any, Any] | None:
         if claim is None:
             return None
-        return _STEPS[claim.row.job_kind](self.runtime, claim, self.publisher, self._semaphore)
+        return _STEPS[claim.row.job_kind](self.runtime, claim, self.publisher, self.semaphore)
 
     def hand_back(self) -> list[Thread]:
         """Start returning the running steps to the queue, each on one of the returned threads."""

@@ -21,8 +21,15 @@ class McpLog:
         """The function that a client of this server calls with each exchange."""
         return lambda record: self._records.append((server, record))
 
-    def write(self, batch: Batch, stored: Sequence[Attachment] = ()) -> None:
+    def write(
+        self,
+        batch: Batch,
+        stored: Sequence[Attachment] = (),
+        results: Sequence[tuple[int, str]] = (),
+    ) -> None:
         for server, record in self._records:
             label = f"{record.method} {unquote(urlsplit(record.url).path[1:])}".strip()
             links = self._links | {"mcp_session_id": self.session_ids.get(server)}
-            events.log(batch, EventKind.MCP, record, links, label=label, stored=stored)
+            events.log(
+                batch, EventKind.MCP, record, links, label=label, stored=stored, results=results
+            )

@@ -64,17 +64,16 @@ class Publisher:
         self.announce(report.lineage)
 
     def run(self, stopped: Event) -> None:
-        with self._runtime.side_engine() as engine:
-            while not stopped.is_set():
-                if self._texts or self._has_work.wait(0.5):
-                    stopped.wait(max(INTERVAL, pace.pause() / 2))
-                    self._has_work.clear()
-                    try:
-                        self._flush(engine)
-                    except sa.exc.SQLAlchemyError as error:
-                        logger.debug("Live text has to wait: %s", error)
+        while not stopped.is_set():
+            if self._texts or self._has_work.wait(0.5):
+                stopped.wait(max(INTERVAL, pace.pause() / 2))
+                self._has_work.clear()
+                try:
+                    self._flush()
+                except sa.exc.SQLAlchemyError as error:
+                    logger.debug("Live text has to wait: %s", error)
 
-    def _flush(self, engine: sa.Engine) -> None:
+    def _flush(self) -> None:
         with self._lock:
             changed, self._changed_loop_ids = self._changed_loop_ids, set()
             reports, self._reports = self._reports, {}
@@ -91,12 +90,13 @@ class Publisher:
             for text, new in joined.items()
             for at in range(0, len(new), LONGEST_CHUNK)
         ]
-        with engine.connect() as connection:
+        with self._runtime.throttling.transaction() as session:
+            connection = session.connection()
             if reports:
                 live.store_reports(connection, reports.values())
             if chunks:
                 live.append(connection, chunks)
-            for text, new in unsent.items():
-                text.sent_pieces += len(new)
-                text.sent_length += len(joined[text])
             live.announce(connection, changed | {text.loop_id for text in unsent})
+        for text, new in unsent.items():
+            text.sent_pieces += len(new)
+            text.sent_length += len(joined[text])

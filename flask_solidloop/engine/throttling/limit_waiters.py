@@ -15,8 +15,8 @@ from flask_solidloop.store.queries import limit_usage, loops, waitlists
 MOST_AT_ONCE = 100
 ARRIVAL = timedelta(seconds=2)
 """How long room is kept for woken steps. They may be queued behind others."""
-RECHECK = timedelta(seconds=50)
-"""How often a step is woken although there is no room, since the host may have raised the cap."""
+RECHECK = timedelta(minutes=10)
+"""How often a step is woken although there seems to be no room. It may want less than the last."""
 
 
 def stored(limit: Limit) -> dict[str, Any]:
@@ -30,14 +30,13 @@ def _restored(rule: Any) -> Limit:
 class Usage:
     """How much of a limit is in use."""
 
-    def __init__(self, session: Session, row: SharedLimit, now: datetime) -> None:
+    def __init__(self, session: Session, row: SharedLimit, asked: Amount | None = None) -> None:
         self._session, self.row = session, row
         self.limits = [_restored(rule) for rule in row.rules]
-        self.windows = limit_usage.windows(session, row.key, now)
-        self.slots = limit_usage.slots(session, row.key)
-        self.asked = Amount(1, row.asked_tokens, row.asked_cost)
+        self.now, self.slots, self.windows = limit_usage.read(session, row.key)
+        self.asked = asked or Amount(1, row.asked_tokens, row.asked_cost)
         self.room = capacity.room(self.limits, self.windows, self.slots.taken, self.asked)
-        self.promised = row.woken if now < row.woken_at + ARRIVAL else 0
+        self.promised = row.woken if self.now < row.woken_at + ARRIVAL else 0
         """How much of the room is for steps that have been woken."""
 
     def admits(self, has_waited: bool) -> bool:
@@ -46,14 +45,14 @@ class Usage:
         return self.room > self.promised and not waitlists.has_waiters(self._session, self.row)
 
 
-def check(session: Session, row: SharedLimit) -> None:
+def check(session: Session, row: SharedLimit, *, wake_one: bool = False) -> None:
     """Wake the steps that fit in this locked limit, and set the time of the next check."""
     now = loops.clock(session.connection())
     if not waitlists.has_waiters(session, row):
         return _check_unwanted(session, row, now)
-    usage = Usage(session, row, now)
-    recheck_at = max(row.asked_at, row.woken_at) + RECHECK
-    wanted = max(usage.room - usage.promised, recheck_at <= now)
+    usage = Usage(session, row)
+    recheck_at = row.woken_at + RECHECK
+    wanted = max(usage.room - usage.promised, wake_one or recheck_at <= now)
     woken = waitlists.wake(session, row, int(min(wanted, MOST_AT_ONCE))) if wanted else 0
     if woken:
         row.woken, row.woken_at, recheck_at = usage.promised + woken, now, now + RECHECK

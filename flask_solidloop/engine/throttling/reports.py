@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
@@ -52,7 +53,11 @@ def closed_providers(session: Session) -> list[ClosedProvider]:
 
 def caps(usage: Usage) -> list[Cap]:
     slots, found = usage.slots, []
-    under_way = {"requests": slots.taken, "tokens": slots.tokens, "cost": slots.cost}
+    under_way: dict[str, Any] = {
+        "requests": slots.taken,
+        "tokens": slots.tokens,
+        "cost": slots.cost,
+    }
     for limit in usage.limits:
         if limit.concurrent is not None:
             found.append(Cap("concurrent", None, limit.concurrent, slots.taken, None))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from flask_solidloop.store.models import attachments, request_diff
+from flask_solidloop.store.models import attachments, quoted_results, request_diff
 from flask_solidloop.store.models.base import (
     JSON,
     About,
@@ -93,7 +93,8 @@ class Event(Base, About):
     @property
     def response(self) -> str:
         """The body that came back."""
-        return self._text(self._response_body)
+        connection = self._session.connection()
+        return self._text(*quoted_results.put_back(connection, self.loop_id, [self._response_body]))
 
     def _text(self, body: bytes) -> str:
         if self.loop_id is not None:

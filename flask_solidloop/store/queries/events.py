@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from flask_solidloop.content import Attachment, storable
 from flask_solidloop.redaction import WireRecord
-from flask_solidloop.store.models import Event, attachments, request_diff
+from flask_solidloop.store.models import Event, attachments, quoted_results, request_diff
 from flask_solidloop.store.models.base import table_of
 from flask_solidloop.store.queries.batch import Batch
 from flask_solidloop.store.states import EventKind
@@ -36,8 +36,14 @@ def log(
     label: str | None = None,
     base: StoredRequest | None = None,
     stored: Sequence[Attachment] = (),
+    results: Sequence[tuple[int, str]] = (),
 ) -> StoredRequest:
-    """`links` are further columns. `stored` attachments are left out of the bodies."""
+    """`links` are further columns. `stored` attachments are left out of the bodies.
+
+    So are the stored tool `results`, which a model is sent and a server has returned.
+    """
+    sent, returned = (results, ()) if kind is EventKind.MODEL else ((), results)
+    response = attachments.cut_from(record.response, stored)
     body = attachments.cut_from(record.request, stored)
     if base and request_diff.is_too_heavy(base.weight, body):
         base = None
@@ -56,8 +62,8 @@ def log(
         "base_id": base.event_id if base else None,
         "kept_head": head,
         "kept_tail": tail,
-        "request_change": change,
-        "response_body": attachments.cut_from(record.response, stored),
+        "request_change": quoted_results.cut_from(change, sent),
+        "response_body": quoted_results.cut_from(response, returned),
     }
     return StoredRequest(batch.insert(table, {**row, **links}), body, weight)
 

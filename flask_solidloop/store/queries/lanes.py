@@ -85,9 +85,11 @@ _FIRST_TWO = f"""
     WITH first AS ({_first("queue_name", _START)})
     SELECT right(queue_name, {len(FIRST)})
     FROM (TABLE first UNION ALL ({_first("queue_name", "(TABLE first)")})) lanes"""
-# A plan that was cached while the table was empty would scan and sort a whole backlog.
+# A plan that was cached while the table was empty would scan and sort a whole backlog. A later
+# statement that has to scan then seems so costly that PostgreSQL would compile it.
 _USE_THE_INDEX = """
-    SELECT set_config('enable_seqscan', 'off', true), set_config('enable_sort', 'off', true)"""
+    SELECT set_config('enable_seqscan', 'off', true), set_config('enable_sort', 'off', true),
+        set_config('jit', 'off', true)"""
 
 
 class Rotation:

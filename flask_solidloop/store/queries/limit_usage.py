@@ -1,5 +1,6 @@
-"""What has been used of a shared limit. The caller of a write has locked the limit's row."""
+"""What has been used of a shared limit. Whoever reserves more has locked the limit's row."""
 
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -11,52 +12,108 @@ from sqlalchemy.orm import Session
 from flask_solidloop.store.models import LimitBucket, LimitSlot, SharedLimit
 from flask_solidloop.store.models.base import NOW, table_of
 from flask_solidloop.store.queries import leases
+from flask_solidloop.store.queries.batch import Batch
+from flask_solidloop.store.queries.compiled import Compiled
 
 _buckets, _slots = table_of(LimitBucket), table_of(LimitSlot)
 _bucket, _slot = _buckets.c, _slots.c
 
 
-def windows(session: Session, key: str, now: datetime) -> dict[str, Any]:
-    """By `per`: the sums of the buckets that count, the first expiry, and the newest bucket."""
-    sums = [sa.func.sum(_bucket[name]).label(name) for name in ("requests", "tokens", "cost")]
-    totals = sa.select(
+@dataclass(frozen=True, slots=True)
+class Window:
+    """The buckets of one `per` that still count."""
+
+    requests: int
+    tokens: int
+    cost: Decimal
+    first_expiry: datetime
+    newest_id: int
+    newest_since: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Slots:
+    """How many are `taken`, and what they have reserved."""
+
+    taken: int
+    tokens: int
+    cost: Decimal
+
+
+def _read_statement() -> Compiled:
+    key, now = sa.bindparam("key", type_=sa.Text), sa.select(NOW.label("now")).cte().c.now
+    sums = [sa.func.coalesce(sa.func.sum(_slot[name]), 0) for name in ("tokens", "cost")]
+    slots = sa.select(sa.func.count(), *sums).where(_slot.key == key).subquery()
+    windows = sa.select(
         _bucket.per,
-        *sums,
-        sa.func.min(_bucket.expires_at).label("first_expiry"),
-        sa.func.max(_bucket.id).label("newest_id"),
-        sa.func.max(_bucket.first_used_at).label("newest_since"),
-    ).where(_bucket.key == key, _bucket.expires_at > now)
-    return {row.per: row for row in session.execute(totals.group_by(_bucket.per))}
+        *(sa.func.sum(_bucket[name]) for name in ("requests", "tokens", "cost")),
+        sa.func.min(_bucket.expires_at),
+        sa.func.max(_bucket.id),
+        sa.func.max(_bucket.first_used_at),
+    ).where(_bucket.key == key, _bucket.expires_at > sa.select(now).scalar_subquery())
+    by_per = windows.group_by(_bucket.per).subquery()
+    every = sa.select(sa.select(now).scalar_subquery(), slots, by_per)
+    return Compiled(every.select_from(slots.outerjoin(by_per, sa.true())))
 
 
-def slots(session: Session, key: str) -> Any:
-    """How many are `taken`, and the `tokens` and `cost` that they have reserved."""
-    sums = [sa.func.coalesce(sa.func.sum(_slot[n]), 0).label(n) for n in ("tokens", "cost")]
-    totals = sa.select(sa.func.count().label("taken"), *sums).where(_slot.key == key)
-    return session.execute(totals).one()
+_READ = _read_statement()
+_limit = table_of(SharedLimit).c
+_REFUSING = Compiled(
+    sa.select(_limit.key).where(
+        _limit.key == sa.any_(sa.bindparam("keys", type_=sa.ARRAY(sa.Text))),
+        _limit.refused_at.is_not(None),
+    )
+)
+
+
+def read(session: Session, key: str) -> tuple[datetime, Slots, dict[str, Window]]:
+    """The time, the slots, and the windows by `per`, in one round trip: the limit may be locked."""
+    rows = _READ.run(session.connection(), {"key": key})
+    windows = {row[4]: Window(*row[5:]) for row in rows if row[4]}
+    return rows[0][0], Slots(*rows[0][1:4]), windows
 
 
 def open_bucket(session: Session, key: str, per: str, now: datetime) -> int:
     """Add an empty bucket, and delete those that no longer count."""
-    session.execute(_buckets.delete().where(_bucket.key == key, _bucket.expires_at <= now))
+    expired = sa.select(_bucket.id).where(_bucket.key == key, _bucket.expires_at <= now)
+    unlocked = expired.with_for_update(skip_locked=True).correlate(None)
+    session.execute(_buckets.delete().where(_bucket.id.in_(unlocked)))
     empty = {"key": key, "per": per, "first_used_at": now, "expires_at": now, "cost": 0}
     return int(session.execute(_buckets.insert().returning(_bucket.id), empty).scalar_one())
 
 
 def add(
-    session: Session, bucket_id: int, amounts: dict[str, Any], expires_at: datetime | None = None
+    batch: Batch, bucket_id: int, amounts: dict[str, Any], expires_at: datetime | None = None
 ) -> None:
-    values = {name: _bucket[name] + amount for name, amount in amounts.items()}
-    values["expires_at"] = sa.func.greatest(_bucket.expires_at, expires_at)
-    session.execute(_buckets.update().where(_bucket.id == bucket_id).values(values))
+    batch.add(_add_to_bucket, _buckets, {"id": bucket_id, "expires_at": expires_at, **amounts})
 
 
-def take_slot(session: Session, key: str, claim: UUID, tokens: int, cost: Decimal) -> None:
-    session.execute(_slots.insert(), {"key": key, "claim": claim, "tokens": tokens, "cost": cost})
+def _add_to_bucket(buckets: sa.Table, values: dict[str, Any]) -> sa.Update:
+    this = buckets.update().where(_bucket.id == values.pop("id")).returning(_bucket.id)
+    expires_at = sa.cast(values.pop("expires_at"), _bucket.expires_at.type)
+    sums = {name: _bucket[name] + amount for name, amount in values.items()}
+    return this.values(expires_at=sa.func.greatest(_bucket.expires_at, expires_at), **sums)
 
 
-def free_slots(session: Session, keys: list[str], claim: UUID) -> None:
-    session.execute(_slots.delete().where(_slot.key.in_(keys), _slot.claim == claim))
+def take_slot(batch: Batch, key: str, claim: UUID, tokens: int, cost: Decimal) -> None:
+    batch.add(_insert_slot, _slots, {"key": key, "claim": claim, "tokens": tokens, "cost": cost})
+
+
+def _insert_slot(slots: sa.Table, values: dict[str, Any]) -> sa.Insert:
+    return slots.insert().values(values).returning(_slot.key)
+
+
+def free_slot(batch: Batch, key: str, claim: UUID) -> None:
+    batch.add(_delete_slot, _slots, {"key": key, "claim": claim})
+
+
+def _delete_slot(slots: sa.Table, values: dict[str, Any]) -> sa.UpdateBase:
+    return slots.delete().filter_by(**values).returning(_slot.key)
+
+
+def with_waiters(session: Session, keys: list[str]) -> list[str]:
+    """Those of these keys that have lately told a step to wait."""
+    return [key for (key,) in _REFUSING.run(session.connection(), {"keys": keys})]
 
 
 def keys_with_lost_slots(session: Session, lease: float) -> list[str]:

@@ -4,7 +4,7 @@ from copy import copy
 from dataclasses import replace
 
 from flask_solidloop.agent import subject_is_deleted
-from flask_solidloop.content import attachments_of
+from flask_solidloop.content import attachments_of, storable
 from flask_solidloop.engine.runtime.agent_settings import setting
 from flask_solidloop.engine.runtime.logs import logger
 from flask_solidloop.engine.state import transitions
@@ -106,7 +106,11 @@ class ToolStep(Step[CallRow, ToolOutcome]):
     def record(self, change: Change, loop: LoopRow, *, late: bool) -> None:
         layers = self.layers
         result = layers.result if layers and self._has_finished and not late else None
-        self._mcp_log.write(change.writes, stored=attachments_of(result or ""))
+        closes = self.outcome.status is CallStatus.COMPLETED and self.row.edited_arguments is None
+        results = (
+            [(self.row.position, storable(result))] if closes and isinstance(result, str) else []
+        )
+        self._mcp_log.write(change.writes, attachments_of(result or ""), results)
         if layers and layers.found and layers.session_state:
             session, state = layers.found.session, layers.session_state
             if state != session.state:

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from decimal import Decimal
+from itertools import takewhile
 from typing import Any
 
 from flask_solidloop.content import attachments_of, storable, storable_json
@@ -76,10 +77,15 @@ class Draft:
         mixed = [e.message.content for e in history.entries if type(e.message.content) is list]
         stored = [part for content in mixed for part in attachments_of(content)]
         stored += self.reply.files if self.reply else ()
+        newest = takewhile(lambda entry: entry.message.role == "tool", reversed(history.entries))
+        results = [
+            (e.position, e.message.content) for e in newest if type(e.message.content) is str
+        ]
+        cut: dict[str, Any] = {"stored": stored, "results": results[::-1]}
         links = {"loop_id": loop.id, "message_id": self.id}
         for model, record in self.exchanges:
             base = events.log(
-                change.writes, EventKind.MODEL, record, links, label=model, base=base, stored=stored
+                change.writes, EventKind.MODEL, record, links, label=model, base=base, **cut
             )
             loop.last_request_id = base.event_id
         return base
