@@ -19,15 +19,25 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from flask_solidloop import CallContext, Compaction, InvalidTransition, Loop, Message, ToolCall
+from flask_solidloop import (
+    CallContext,
+    Compaction,
+    Hold,
+    InvalidTransition,
+    Loop,
+    Message,
+    ToolCall,
+)
 from flask_solidloop.testing import call, run_jobs, script
 from tests.harness.site import Died, die
 
 WHICH = st.integers(0, 7)
 CALLS = st.lists(
-    st.sampled_from(["book", "book", "refund", "order", "crash", "child"]), min_size=1, max_size=3
+    st.sampled_from(["book", "book", "refund", "order", "crash", "child", "pay", "ask"]),
+    min_size=1,
+    max_size=3,
 )
-REPLIES = st.one_of(CALLS, CALLS, CALLS, st.sampled_from(["Done.", 503, 400, die]))
+REPLIES = st.one_of(CALLS, CALLS, CALLS, st.sampled_from(["Done.", "Hold.", 503, 400, die]))
 CONTROLS = [Loop.pause, Loop.resume, Loop.resume, Loop.stop, Loop.freeze, Loop.unfreeze]
 DECISIONS = [
     ToolCall.approve,
@@ -36,6 +46,8 @@ DECISIONS = [
     lambda made: made.complete("Settled."),
     lambda made: made.complete("Settled.", by="desk"),
     lambda made: made.fail("Lost."),
+    lambda made: made.answer("Yes."),
+    ToolCall.decline,
 ]
 
 
@@ -55,6 +67,13 @@ def build(site, replies):
         book(ctx)
         return die() if ctx.attempt == 1 else "Booked."
 
+    def ask(ctx: CallContext) -> str:
+        return book(ctx) + ctx.ask("Sure?", timeout=7200)
+
+    def check_output(self, output):
+        if output == "Hold.":
+            raise Hold("Look.")
+
     def answer(body):
         check_pairing(body["messages"])
         if body["messages"][-1]["content"].startswith("<transcript>") or not replies:
@@ -70,13 +89,15 @@ def build(site, replies):
             else reply
         )
 
-    for tool in book, order:
+    for tool in book, order, ask:
         site.tools.tool(tool)
     site.tools.tool(crash, if_interrupted="ask")
     site.tools.tool(book, name="refund", requires_approval=True)
+    site.tools.tool(book, name="pay", key=lambda *_: "the invoice")
     agent = site.agent(
         "Child",
         compaction=Compaction(at_tokens=500),
+        check_output=check_output,
         on_message=lambda self, message: site.note(f"message {message.id}"),
     )
     agent.mcps = [site.tools, agent.as_tool("Delegate.")]
@@ -105,6 +126,7 @@ def machine(site, agent, replies):
         def start(self, scripted):
             site.db.session.remove()
             site.sql("DELETE FROM solid_loop.loops; DELETE FROM dramatiq.queue; DELETE FROM note")
+            site.sql("DELETE FROM solid_loop.business_keys")
             replies.clear()
             replies.extend(scripted)
             self.numbers, self.sent, self.cancelled = count(), [], set()
@@ -155,6 +177,14 @@ def machine(site, agent, replies):
         def control(self, which, control):
             self.attempt(lambda: control(pick(self.all(Loop), which)))
 
+        @rule(which=WHICH, force=st.booleans())
+        def rewind(self, which, force):
+            if shown := self.all(
+                Message, ~Message.hidden, Message.role != "tool", Message.position > 0
+            ):
+                message = pick(shown, which)
+                self.attempt(lambda: message.loop.rewind(message, force=force))
+
         @rule(which=WHICH, at=st.sampled_from([None, None, timedelta(minutes=30)]))
         def send(self, which, at):
             text, loop = f"Steer {next(self.numbers)}", pick(self.all(Loop), which)
@@ -166,7 +196,7 @@ def machine(site, agent, replies):
             [message] = self.all(Message, Message.text == pick(self.sent, which))
             if message.cancel():
                 self.cancelled.add(message.text)
-            assert message.hidden == (message.text in self.cancelled)
+            assert (message.position is None) == (message.text in self.cancelled)
             site.commit()
 
         @precondition(lambda self: self.all(ToolCall, ToolCall.finished_at.is_(None)))
@@ -181,10 +211,14 @@ def machine(site, agent, replies):
             steering = self.all(Message, Message.text.startswith("Steer"))
             assert [message.text for message in steering] == self.sent
             assert all(m.status == "cancelled" for m in steering if m.text in self.cancelled)
+            rewound = self.all(Message, Message._hidden_in_revision.is_not(None))
+            notes = Counter(site.notes()) - Counter(f"message {each.id}" for each in rewound)
             visible = [f"message {message.id}" for message in self.all(Message, ~Message.hidden)]
             done = self.all(ToolCall, ToolCall.status == "completed", ToolCall.name != "child")
-            booked = [f"call {made.id}" for made in done if made.result != "Settled."]
-            assert Counter(site.notes()) == Counter(visible + booked)
+            ran = [made for made in done if (made.result or "").startswith("Booked.")]
+            assert sum(made.name == "pay" for made in ran) <= 1
+            booked = [f"call {made.id}" for made in ran]
+            assert notes == Counter(visible + booked)
 
         def teardown(self):
             """Whatever has happened, people and workers can bring every loop to its end."""

@@ -183,3 +183,155 @@ def test_a_call_whose_preview_has_changed_needs_approval_again(site, bank):
     site.commit(made.approve())
     bank.run(1)
     assert made.result == "Paid 7."
+
+
+def test_an_edit_of_a_repeat_pays_under_its_own_key_and_leaves_the_first_in_doubt(site, bank):
+    bank(idempotent=True, requires_approval=True, if_interrupted="retry")
+    bank.then.append(lambda ctx: ctx.defer())
+    first = bank.pays(7)
+    bank.run(0)
+    site.commit(first.pending_approvals[0].approve())
+    bank.run(0)
+    site.commit(first.stop())
+    second = bank.pays(7)
+    bank.run(0)
+    site.commit(second.pending_approvals[0].approve(arguments={"invoice": 8}))
+    bank.run(1)
+    again, other = bank.pays(8), bank.pays(7)
+    bank.run(1)
+    assert [invoice for invoice, _ in bank.paid] == [7, 8]
+    assert bank.paid[0][1] != bank.paid[1][1]
+    assert (again.output, other.waiting_for) == ("Done.", "approval")
+    site.commit(other.pending_approvals[0].reject("No."))
+    bank.run(1)
+    site.tools.tool(lambda: bank.paid.clear(), name="wire", key=lambda *_: "invoice:7")
+    script(bank.agent, call("wire"))
+    assert (site.run(bank.agent).waiting_for, len(bank.paid)) == ("decision", 2)
+
+
+def test_an_edit_after_a_persons_retry_takes_its_own_key(site, bank):
+    account = ["NO11"]
+    bank(requires_approval=True, preview=lambda arguments, ctx: account[-1])
+    bank.then.append(lambda ctx: 1 / 0)
+    loop = bank.pays(7)
+    bank.run(0)
+    [made] = loop.tool_calls
+    site.commit(made.approve())
+    bank.run(0)
+    account.append("XX99")
+    site.commit(made.retry(by="desk"))
+    bank.run(0)
+    site.commit(made.approve(arguments={"invoice": 8}))
+    bank.run(1)
+    later = bank.pays(8)
+    bank.run(1)
+    assert (later.output, [invoice for invoice, _ in bank.paid]) == ("Done.", [7, 8])
+
+
+def test_a_repeat_whose_preview_has_changed_shows_both_versions(site, bank):
+    account = ["NO11"]
+    bank(idempotent=True, requires_approval=True, preview=lambda arguments, ctx: account[-1])
+    bank.then.append(lambda ctx: ctx.defer())
+    first = bank.pays(7)
+    bank.run(0)
+    site.commit(first.pending_approvals[0].approve())
+    bank.run(0)
+    site.commit(first.stop())
+    second = bank.pays(7)
+    bank.run(0)
+    [made] = second.pending_approvals
+    account.append("XX99")
+    site.commit(made.approve())
+    bank.run(0)
+    assert (made.status, made.earlier_preview, made.preview) == ("awaiting_approval", *account)
+
+
+def test_a_webhook_does_not_stand_in_for_the_writes_of_a_call_that_was_stopped(site, bank):
+    def stopped_after_sending(ctx):
+        site.note("paid")
+        site.elsewhere(ctx.loop.id, lambda it: (it.tool_calls[0].complete("Paid."), it.stop()))
+        ctx.defer()
+
+    bank()
+    bank.then.append(stopped_after_sending)
+    bank.pays(7)
+    bank.run(0)
+    second = bank.pays(7)
+    bank.run(1)
+    assert (second.waiting_for, site.notes(), len(bank.paid)) == ("decision", [], 1)
+    assert second.tool_calls[0].outside_result
+
+
+def test_a_waiting_call_outlasts_a_pause_a_fork_and_a_forced_rewind_of_the_first(site, bank):
+    bank(requires_approval=True)
+    site.solidloop.tool_middlewares.use(lambda run, call_next: call_next(run))
+    first = bank.pays(7)
+    bank.run(0)
+    second = bank.pays(7)
+    bank.run(0)
+    site.commit(second.pause(), first.pending_approvals[0].approve())
+    bank.run(1)
+    fork = first.fork(first.messages[0])
+    site.commit(first.rewind(first.messages[1], force=True))
+    for loop in first, fork:
+        script(bank.agent, call("pay", invoice=7))
+        site.commit(loop.resume())
+        bank.run(1)
+    site.commit(second.resume())
+    bank.run(1)
+    assert all("not done again" in loop.tool_calls[-1].result for loop in (first, fork, second))
+    assert len(bank.paid) == 1
+
+
+def test_a_call_that_asks_keeps_its_key_and_a_stop_then_frees_it(site, bank):
+    bank()
+    bank.then += [lambda ctx: ctx.ask("Sure?")] * 3
+    first = bank.pays(7)
+    bank.run(0)
+    second = bank.pays(7)
+    bank.run(0)
+    assert (first.waiting_for, second.waiting_for) == ("answer", "result")
+    site.commit(first.stop())
+    bank.run(0)
+    site.commit(second.pending_questions[0].answer("Yes"))
+    bank.run(1)
+    assert second.tool_calls[0].result == "Paid 7."
+
+
+def test_a_failure_that_a_middleware_words_as_a_result_is_not_done_for_good(site, bank):
+    def soften(run, call_next):
+        call_next(run)
+        if run.is_error:
+            run.result, run.is_error = "Please try later.", False
+
+    bank(idempotent=True)
+    site.solidloop.tool_middlewares.use(soften)
+    bank.then.append(refuse)
+    loops = bank.pays(7), bank.pays(7)
+    bank.run(2)
+    assert sorted(each.tool_calls[0].result for each in loops) == ["Paid 7.", "Please try later."]
+
+
+def test_an_edit_takes_its_own_key_although_the_worker_dies_first(site, bank):
+    bank(idempotent=True, requires_approval=True)
+    first = bank.pays(7)
+    bank.run(0)
+    site.commit(first.pending_approvals[0].approve(arguments={"invoice": 8}))
+    site.claim()
+    site.reap_later()
+    skip_time(60)
+    bank.run(1)
+    later = bank.pays(8)
+    bank.run(1)
+    assert (later.output, len(bank.paid)) == ("Done.", 1)
+
+
+def test_an_edit_that_names_the_same_act_keeps_the_key_from_those_who_wait(site, bank):
+    bank(requires_approval=True)
+    first = bank.pays(7)
+    bank.run(0)
+    second = bank.pays(7)
+    bank.run(0)
+    site.commit(first.pending_approvals[0].approve(arguments={"invoice": "7"}))
+    bank.run(2)
+    assert (first.output, second.output, len(bank.paid)) == ("Done.", "Done.", 1)

@@ -219,3 +219,57 @@ def test_on_output_that_raised_runs_again_when_the_loop_goes_on(site, goes_on_by
     site.commit(loop.resume() if goes_on_by == "resume" else loop.send("More"))
     run_jobs()
     assert (loop.status, site.notes()) == ("completed", answers)
+
+
+@pytest.mark.parametrize("text", ["SECRET revise", "SECRET hold"])
+@pytest.mark.parametrize("control", ["fork", "rewind"])
+def test_no_fork_or_rewind_makes_a_withheld_answer_the_output(site, control, text):
+    agent = site.agent(check_output=vet, approval_timeout=60)
+    script(agent, text, "Good.", "Better.")
+    loop = site.run(agent)
+    skip_time(61)
+    run_jobs()
+    _, withheld, correction, _ = loop.messages
+    loop = loop.fork(withheld) if control == "fork" else loop.rewind(correction) or loop
+    site.commit(loop.resume())
+    run_jobs()
+    assert loop.output == "Better."
+
+
+def test_a_parent_gets_a_childs_held_answer_once_released_and_no_middleware_sees_the_hold(site):
+    seen = []
+    site.solidloop.tool_middlewares.use(lambda run, then: (then(run), seen.append(run.result)))
+    child = site.agent("Writer", check_output=vet)
+    parent = site.agent(mcps=[child.as_tool("Write.")])
+    script(child, "SECRET revise", "To hold")
+    model = script(parent, call("writer", task="Write."), "Done.")
+    loop = site.run(parent)
+    assert (loop.waiting_for, seen) == ("approval", [])
+    site.commit(loop.pending_approvals[0].approve())
+    run_jobs()
+    assert (loop.output, seen) == ("Done.", ["To hold"])
+    assert "SECRET" not in json.dumps(model.requests)
+
+
+def test_on_output_runs_once_although_the_loop_is_paused_as_it_answers(site):
+    agent = site.agent(
+        check_output=lambda self, output: self.loop.pause(),
+        on_output=lambda self, output: site.note(output),
+    )
+    script(agent, "One")
+    loop = site.run(agent)
+    site.commit(loop.resume())
+    run_jobs()
+    assert (loop.output, site.notes()) == ("One", ["One"])
+
+
+def test_a_process_without_the_agent_does_not_complete_a_loop_that_owes_on_output(site):
+    divisors = [0, 1]
+    agent = site.agent(on_output=lambda self, output: (site.note(output), 1 / divisors.pop(0)))
+    script(agent, "One")
+    loop = site.run(agent)
+    del site.runtime.agents[agent.name]
+    site.commit(loop.resume())
+    site.runtime.agents[agent.name] = agent
+    run_jobs()
+    assert (loop.output, site.notes()) == ("One", ["One"])

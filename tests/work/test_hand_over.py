@@ -1,13 +1,14 @@
 """`as_tool(hand_over=True)`, `as_tool(attachments=True)` and `context()`."""
 
 import json
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from uuid import uuid4
 
 import pytest
 from flask import g
 
-from flask_solidloop import ConfigurationError, Document
-from flask_solidloop.testing import call, run_jobs, script
+from flask_solidloop import CallContext, ConfigurationError, Document, ToolError
+from flask_solidloop.testing import call, run_jobs, script, skip_time
 from tests.harness.site import sent
 
 PDF = Document(b"%PDF-1.4 an invoice", "application/pdf", "invoice.pdf")
@@ -94,3 +95,63 @@ def test_a_context_without_its_decorator_is_refused(site):
 
     with pytest.raises(ConfigurationError, match="@contextmanager"):
         site.agent(context=context)
+
+
+@pytest.mark.parametrize("where", ["rule", "check_input", "check_output"])
+def test_a_context_that_swallows_errors_lets_nothing_through(site, where):
+    def rule(name):
+        return lambda *_: name == where and 1 / 0
+
+    site.tools.tool(lambda: site.note("paid"), name="pay", requires_approval=rule("rule"))
+    checks = {name: rule(name) for name in ("check_input", "check_output")}
+    agent = site.agent(context=lambda self: suppress(Exception), **checks)
+    script(agent, "Unchecked." if where == "check_output" else call("pay"), "Done.")
+    assert (site.run(agent).status, site.notes()) == ("failed", [])
+
+
+@pytest.mark.parametrize("ending", ["return", "raise", "defer", "ask"])
+def test_a_role_with_no_rights_on_our_tables_lasts_for_the_tool_however_it_ends(site, ending):
+    role = f"tenant_{uuid4().hex}"
+    site.sql(f"CREATE ROLE {role}; GRANT ALL ON note, note_id_seq TO {role}")
+    site.sql("ALTER TABLE note ALTER text SET NOT NULL, ADD author text DEFAULT current_user")
+    site.callback(site.sql, f"DROP OWNED BY {role}; DROP ROLE {role}")
+    site.callback(site.db.session.rollback)
+
+    @contextmanager
+    def context(self):
+        site.db.session.execute(site.db.text(f"SET LOCAL ROLE {role}"))
+        yield
+
+    @site.tools.tool(key=lambda *_: "once")
+    def write(ctx: CallContext) -> str:
+        site.db.session.add(note := site.Note())
+        note.text = ctx.ask("What?") if ending == "ask" else "Written."
+        if ending == "raise":
+            raise ToolError("No.")
+        return ctx.defer(60, otherwise="Fine.") if ending == "defer" else "Fine."
+
+    hooks = dict.fromkeys(["check_input", "check_output", "on_output"], lambda *_: None)
+    script(agent := site.agent(context=context, **hooks), call("write"), "Done.")
+    loop = site.run(agent)
+    site.commit(*(made.answer("Written.") for made in loop.pending_questions))
+    skip_time(61)
+    run_jobs()
+    assert (loop.output, loop.tool_calls[0].result) == (
+        "Done.",
+        "No." if ending == "raise" else "Fine.",
+    )
+    assert site.sql("SELECT author FROM note") == ([] if ending == "raise" else [(role,)])
+
+
+def test_a_hand_over_that_has_yet_to_happen_goes_with_its_turn_in_a_fork_and_a_rewind(site):
+    site.tools.tool(lambda: "Looked.", name="look", requires_approval=True)
+    disputes = site.agent("Disputes")
+    triage = site.agent("Triage", mcps=[site.tools, disputes.as_tool("Disputes", hand_over=True)])
+    script(triage, [call("disputes"), call("look")])
+    loop = site.run(triage)
+    before, after = (loop.fork(message) for message in loop.messages[:2])
+    site.commit(loop.rewind(loop.messages[1], force=True))
+    assert [(each.agent, each.first_agent) for each in (loop, before, after)] == [
+        *[("Triage", None)] * 2,
+        ("Disputes", "Triage"),
+    ]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from flask_solidloop import Compaction, InvalidTransition
+from flask_solidloop import CallContext, Compaction, InvalidTransition
 from flask_solidloop.engine.runtime.history_cache import HistoryCache
 from flask_solidloop.testing import call, run_jobs, script
 from tests.harness.model import Gate
@@ -82,3 +82,25 @@ def test_a_viewer_is_told_to_drop_what_was_rewound_in_mid_turn(site, model):
         if update.data.get("text") == "Half":
             site.elsewhere(loop.id, lambda it: (it.rewind(it.messages[1]), it.resume()))
     assert list(shown.values()) == ["Q1", "A3"]
+
+
+@pytest.mark.parametrize("where", ["tool", "on_message", "on_output"])
+def test_a_loop_rewinds_itself_from_a_tool_or_a_hook(site, where):
+    left = [where]
+
+    def rewind(loop, here):
+        if here in left and len(loop.messages) > 1:
+            left.clear()
+            loop.rewind(loop.messages[1])
+            loop.resume()
+
+    @site.tools.tool(read_only=True)
+    def look(ctx: CallContext) -> None:
+        rewind(ctx.loop, "tool")
+
+    agent = site.agent(
+        on_message=lambda self, message: rewind(self.loop, "on_message"),
+        on_output=lambda self, output: rewind(self.loop, "on_output"),
+    )
+    script(agent, "A1" if where == "on_output" else [call("look"), call("look")], "A2")
+    assert said(site.run(agent)) == [("user", "Hello"), ("assistant", "A2")]

@@ -17,6 +17,7 @@ from flask_solidloop.config import Settings
 from flask_solidloop.engine.runtime.history_cache import HistoryCache
 from flask_solidloop.engine.runtime.throttling_state import ThrottlingState
 from flask_solidloop.errors import ConfigurationError
+from flask_solidloop.mcp.questions import Asking
 from flask_solidloop.middleware.stack import Stack
 from flask_solidloop.middleware.tool_run import ToolRun
 from flask_solidloop.middleware.turn import Turn
@@ -80,15 +81,21 @@ class Runtime:
         if not overrides(type(agent), "context"):
             yield
             return
-        session = self.db.session()
+        session, raised = self.db.session(), None
         with agent.context():
             try:
-                yield
+                try:
+                    yield
+                except BaseException as error:
+                    if not isinstance(error, Exception | Asking):  # `defer` keeps the writes.
+                        session.flush()
+                    raise
+                session.flush()
             except BaseException as error:
-                if not isinstance(error, Exception):  # As from `defer`, which keeps the writes.
-                    session.flush()
+                raised = error
                 raise
-            session.flush()
+        if raised:  # The host's context has swallowed it, which must not pass a check or a rule.
+            raise raised
         if host_session.connections_of(session):
             self.restore_role(session.connection())
 

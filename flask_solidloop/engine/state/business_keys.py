@@ -5,7 +5,7 @@ key's row from the call's. Only that call's loop changes the row afterwards.
 """
 
 import json
-from uuid import UUID, uuid5
+from uuid import UUID, uuid4, uuid5
 
 from sqlalchemy.orm import Session
 
@@ -28,17 +28,32 @@ def waitlist_of(key: UUID) -> str:
     return f"{WaitingFor.RESULT} {key}"
 
 
+def note_edit(call: CallRow) -> None:
+    """Its new arguments may name another act. It keeps its key until a worker has found out."""
+    if call.has_key:
+        call.idempotency_key = uuid4()
+
+
+def is_confirmed(call: CallRow) -> bool:
+    """Whether the call has a key, a `digest_of`, and has not been edited since it took that."""
+    return call.has_key and call.idempotency_key.version == 5
+
+
 def note_outcome(change: Change, call: CallRow) -> None:
     """Call it when a call with a key closes. If its outcome is unknown, it keeps the key."""
+    change.runtime.throttling.has_news.set()
+    if call.in_doubt:
+        return
     if call.status is CallStatus.COMPLETED and call.attempts:
         business_keys.update_own(change.connection, call.id, {"has_succeeded": True})
-    elif not call.in_doubt:
+    else:
         release(change, call)
-    change.runtime.throttling.has_news.set()
 
 
 def release(change: Change, call: CallRow) -> None:
-    business_keys.update_own(change.connection, call.id, {"call_id": None})
+    """Give the call's key up. One that is in doubt stays so, as if its call had been deleted."""
+    owner = -call.id if call.in_doubt else None
+    business_keys.update_own(change.connection, call.id, {"call_id": owner})
     call.has_key = False
 
 

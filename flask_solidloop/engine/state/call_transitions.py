@@ -102,6 +102,8 @@ def close(change: Change, call: CallRow, status: CallStatus, content: Content) -
     if call.edited_arguments is not None and (call.attempts or status is CallStatus.COMPLETED):
         edit = f"[A person changed the arguments to {as_text(call.arguments)}]\n"
         content = edit + content if isinstance(content, str) else [edit, *parts_of(content)]
+    if call.has_key and status is CallStatus.CANCELLED and call.status in ("pending", "running"):
+        call.lost_writes |= call.attempts > 0 and not call.settlement  # Its commit will not come.
     loop.open_calls -= 1
     _set_status(change, call, status)
     call.finished_at, call.settlement = change.now, None

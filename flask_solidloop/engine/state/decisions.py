@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from flask_solidloop.engine.state import call_transitions
+from flask_solidloop.engine.state import business_keys, call_transitions
 from flask_solidloop.engine.state.change import Change
 from flask_solidloop.errors import InvalidTransition
 from flask_solidloop.llm.arguments import as_text, parse_arguments
@@ -28,6 +28,7 @@ def approve(
         raise _too_late(call, "does not wait for approval")
     if edit is not None and not is_unchanged:
         call.edited_arguments, call.filled_arguments = edit, as_text(filled)
+        business_keys.note_edit(call)
     call.approved, call.error, call.failures = True, None, 0
     _record_decider(change, call, by)
     call_transitions.make_pending(change, call)

@@ -49,6 +49,9 @@ def advance(change: Change, loop: LoopRow) -> None:
         _advance_calls(change, loop, calls)
     elif loop.needs_turn or message_is_due(change, loop):
         _advance_turn(change, loop)
+    elif loop.owes_output:  # This process does not know the agent, so a worker runs the hook.
+        change.schedule(loop, change.now)
+        _await_worker(change, loop)
     elif loop.message_due_at and loop.next_position == 0:
         _wait(change, loop, WaitingFor.SCHEDULE, until=loop.message_due_at)
     else:

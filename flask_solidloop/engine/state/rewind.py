@@ -22,6 +22,11 @@ def rewind(change: Change, loop: LoopRow, message_id: int, force: bool) -> None:
             f"Loop {loop.id} has called {name} since then. The model would forget that, and might "
             "call it again. Pass force=True to rewind all the same."
         )
+    start = first.position
+    before = messages.last_in_prompt(change.connection, loop.id, before=start)
+    if before and before.is_answer and before.is_withheld:  # It must not become the loop's output.
+        start = before.position
+    loop.next_agent = None  # The call that hands over is in the last turn, which is hidden.
     controls.cancel_calls(change, loop)
     transitions.abandon_turn(change, loop, "The loop was rewound during this turn.")
     for pending_id, due_at in messages.pending(change.connection, loop.id):
@@ -29,8 +34,8 @@ def rewind(change: Change, loop: LoopRow, message_id: int, force: bool) -> None:
             messages.withdraw(change.connection, loop.id, pending_id)
 
     change.new_messages = [each for each in change.new_messages if each[0] is not loop]
-    messages.hide_from(change.connection, loop.id, first.position, note_hiding(loop))
-    if loop.history_from > first.position:  # The summary tells of what is hidden now.
+    messages.hide_from(change.connection, loop.id, start, note_hiding(loop))
+    if loop.history_from > start:  # The summary tells of what is hidden now.
         loop.checkpoint_id, loop.history_from = None, 0
     last = messages.last_in_prompt(change.connection, loop.id)
     answer_id = last.id if last and last.is_answer else None

@@ -95,6 +95,10 @@ def fork(change: Change, source: LoopRow, last: Message) -> int:
     assert last.position is not None
     change.loops[loop.root_id].has_unknown_outcomes = True
     end = forks.end_of_turn(change.connection, source.id, last.id, last.position)
+    if last.is_withheld and end == last.position:
+        end += 1  # Its correction. Without that, it would become the fork's output.
+    if source.next_agent and end >= source.next_position - 1:  # Its last turn has handed over.
+        loop.agent, loop.first_agent = source.next_agent, source.first_agent or source.agent
     checkpoint_id = source.checkpoint_id if source.history_from <= end else None
     copies = forks.copy_history(change.connection, source.id, loop.id, end, checkpoint_id)
     if checkpoint_id:

@@ -74,7 +74,8 @@ class BusinessKey(Base):
     key: Mapped[UUID] = mapped_column(primary_key=True)
     """A digest of the tenant and the key."""
     call_id: Mapped[Ref | None]
-    """The call that has it. `None` if no call has had an effect."""
+    """The call that has it. `None` if no call has had an effect. One that no longer exists, or a
+    negative id, leaves the outcome unknown."""
     has_succeeded: Mapped[Flag]
     has_waiters: Mapped[Flag]
 

@@ -101,11 +101,12 @@ def hide_from(connection: sa.Connection, loop_id: int, start: int, revision: int
 
 
 def last_in_prompt(connection: sa.Connection, loop_id: int, before: int | None = None) -> Any:
-    """Its `id`, `position` and `role`, and whether it `is_answer`. `None` if there is none."""
+    """Its `id`, `position`, `role`, `is_answer` and `is_withheld`. `None` if there is none."""
     is_whole = table.c.native["paused"].as_string().is_(None)
     is_answer = ((table.c.role == Role.ASSISTANT) & is_whole).label("is_answer")
-    last = sa.select(*table.c["id", "position", "role"], is_answer).filter_by(loop_id=loop_id)
-    last = last.where(IN_PROMPT).order_by(table.c.position.desc())
+    is_withheld = table.c.passed_check.is_(False).label("is_withheld")
+    last = sa.select(*table.c["id", "position", "role"], is_answer, is_withheld)
+    last = last.filter_by(loop_id=loop_id).where(IN_PROMPT).order_by(table.c.position.desc())
     last = last if before is None else last.where(table.c.position < before)
     return connection.execute(last.limit(1)).first()
 

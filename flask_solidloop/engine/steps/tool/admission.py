@@ -31,8 +31,11 @@ def refusal(
     def preview() -> str | None:
         return preview_of(local, deepcopy(arguments), ctx) if local else None
 
-    # A call that may have had its effect keeps the key that it had then.
-    may_take_key = not call.has_key or (call.attempts == 1 and not call.in_doubt)
+    # A call that may have had its effect keeps the key that it had then. In its first attempt, any
+    # doubt is about an earlier call with that key.
+    is_first = call.attempts == 1
+    may_take_key = is_first or not business_keys.is_confirmed(call)
+    own = replace(attempt, was_in_doubt=False) if call.has_key and is_first else attempt
     if local and may_take_key and (named := business_key_of(local, deepcopy(arguments), ctx)):
         key = business_keys.digest_of(tenant, named)
         if not call.has_key or key != call.idempotency_key:
@@ -43,10 +46,10 @@ def refusal(
     if call.in_doubt and not attempt.may_repeat:
         return decide.unknown_outcome(attempt, "The call was interrupted.")
     if call.filled_arguments and (today := server.with_defaults(tool, arguments, ctx)) != arguments:
-        again = decide.needing_approval_again(attempt, "The tool has new defaults.", as_text(today))
+        again = decide.needing_approval_again(own, "The tool has new defaults.", as_text(today))
         return replace(again, preview=preview())
     if call.approved and (text := preview()) not in (None, call.preview):
-        again = decide.needing_approval_again(attempt, "Its preview has changed.")
+        again = decide.needing_approval_again(own, "Its preview has changed.")
         return replace(again, preview=text)
     return None
 

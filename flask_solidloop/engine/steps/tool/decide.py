@@ -48,6 +48,11 @@ class Attempt:
     """What the tool or its server raised, as opposed to a middleware."""
 
     @property
+    def has_failed(self) -> bool:
+        """Whether the tool itself ended in an error, whatever a middleware has made of that."""
+        return bool(self.tool_error or (self.tool_result and self.tool_result["isError"]))
+
+    @property
     def may_repeat(self) -> bool:
         """Whether the call may run again, unasked, after an interruption."""
         choice = self.policy.if_interrupted

@@ -24,7 +24,7 @@ class KeyRequest:
 
 
 def apply_request(change: Change, call: CallRow, request: KeyRequest) -> None:
-    if call.has_key:  # A person has edited its arguments, and so it names another act.
+    if call.has_key:  # A person has edited its arguments, which may name another act.
         business_keys.release(change, call)
     if (row := stored.lock(change.connection, request.key)) is None:
         return call_transitions.make_pending(change, call, after=RETRY_SECONDS)
@@ -68,6 +68,6 @@ def _inherit_doubt(change: Change, call: CallRow, owner: CallRow | None, may_rep
     if call.outside_result or not may_repeat:
         call.attempts += 1  # That call's attempt is now this one's.
         if not call_transitions.use_outside_result(change, call):
-            which = f"Call {owner.id} of loop {owner.loop_id}" if owner else "A deleted call"
+            which = f"Call {owner.id} of loop {owner.loop_id}" if owner else "An earlier call"
             call.error = f"{which} had the same key, and its outcome is unknown."
             call_transitions.park(change, call, CallStatus.INTERRUPTED)

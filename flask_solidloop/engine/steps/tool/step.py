@@ -100,6 +100,8 @@ class ToolStep(Step[CallRow, ToolOutcome]):
         outcome = replace(outcome, was_attempt=self.attempt.was_called and not outcome.asking)
         if outcome.status is CallStatus.AWAITING_APPROVAL:
             outcome = replace(outcome, timeout=self._approval_timeout)
+        if row.has_key and outcome.status is CallStatus.COMPLETED and self.attempt.has_failed:
+            outcome = replace(outcome, in_doubt=True)  # The success is a middleware's word alone.
         row.read_only |= self.attempt.policy.read_only
         apply_outcome(change, row, outcome, self.elapsed)
 
