@@ -91,6 +91,12 @@ def test_the_subject_is_a_row(site, typed):
     assert newest(site).subject == customer
 
 
+def test_the_subject_may_be_text(site):
+    with script(site.agent(), "Hello."):
+        assert run(site, "Support", "Hi", "--subject", "text:guest:7").exit_code == 0
+    assert newest(site).subject == "guest:7"
+
+
 @pytest.mark.parametrize(
     ("arguments", "told"),
     [

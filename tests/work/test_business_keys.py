@@ -2,7 +2,14 @@
 
 import pytest
 
-from flask_solidloop import CallContext, ConfigurationError, InvalidTransition, ToolCall, ToolError
+from flask_solidloop import (
+    CallContext,
+    ConfigurationError,
+    InvalidTransition,
+    Limit,
+    ToolCall,
+    ToolError,
+)
 from flask_solidloop.testing import call, run_jobs, script, skip_time
 
 
@@ -335,3 +342,15 @@ def test_an_edit_that_names_the_same_act_keeps_the_key_from_those_who_wait(site,
     site.commit(first.pending_approvals[0].approve(arguments={"invoice": "7"}))
     bank.run(2)
     assert (first.output, second.output, len(bank.paid)) == ("Done.", "Done.", 1)
+
+
+def test_a_call_keeps_its_key_while_it_waits_for_a_limit(site, bank):
+    bank(limits=[Limit("bank", requests=1, per=3600)])
+    bank.pays(6)
+    bank.run(1)
+    loops = bank.pays(7), bank.pays(7)
+    bank.run(0)
+    assert sorted(loop.waiting_for for loop in loops) == ["limit", "result"]
+    skip_time(3601)
+    bank.run(2)
+    assert ([loop.output for loop in loops], len(bank.paid)) == (["Done.", "Done."], 2)

@@ -2,10 +2,11 @@
 
 import json
 
+import httpx
 import pytest
 from pydantic import BaseModel
 
-from flask_solidloop import Compaction, Hold, Refuse, Reply, Revise
+from flask_solidloop import Compaction, Hold, Provider, Refuse, Reply, Revise
 from flask_solidloop.testing import call, run_jobs, script, skip_time
 from tests.harness.model import Gate
 from tests.harness.site import die, said, sent
@@ -273,3 +274,12 @@ def test_a_process_without_the_agent_does_not_complete_a_loop_that_owes_on_outpu
     site.runtime.agents[agent.name] = agent
     run_jobs()
     assert (loop.output, site.notes()) == ("One", ["One"])
+
+
+def test_a_fallbacks_answer_is_checked(site):
+    spare = Provider("spare", base_url="http://model.test/v1")
+    agent = site.agent(check_output=vet, fallbacks=[spare], max_retries=0)
+    model = script(agent, httpx.Response(503), "SECRET refuse")
+    loop = site.run(agent)
+    assert (model.requests[-1]["model"], loop.output) == ("spare", "Because of the R.")
+    assert "SECRET" not in streamed(loop)
