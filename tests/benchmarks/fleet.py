@@ -81,7 +81,7 @@ if __name__ == "__main__":
     parser.add_argument("--turns-a-second", type=float, default=40)
     rate = parser.parse_args().turns_a_second
     print("| Workers | Turns a second | PostgreSQL, ms a turn | Lock waits | Connections |")
-    with LocalPostgres(settings={"max_connections": "100"}) as postgres:
+    with LocalPostgres() as postgres:
         for processes in 1, 12:
             with temporary_database(postgres.url) as url:
                 measure(url, processes, rate)

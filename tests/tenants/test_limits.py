@@ -2,14 +2,17 @@
 
 import threading
 import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from uuid import uuid4
 
 import httpx
 import pytest
 
 from flask_solidloop import ConfigurationError, HttpServer, Limit, Price, Provider
 from flask_solidloop.engine.throttling.capacity import expiry
+from flask_solidloop.engine.throttling.reservations import OverLimit, Reservation
 from flask_solidloop.testing import call, run_jobs, script, skip_time
 from tests.harness.model import Gate
 from tests.harness.site import die
@@ -225,3 +228,17 @@ def test_two_workers_never_exceed_concurrent_whatever_the_order_of_limits(site, 
     site.worker(8), site.worker(8)
     assert {loop.wait(60).output for loop in loops} == {"Done."}
     assert (max(counts) <= 3, site.sql("SELECT key FROM solid_loop.limit_slots")) == (True, [])
+
+
+@pytest.mark.parametrize("limit", [Limit("k", concurrent=40), Limit("k", requests=40, per=3600)])
+def test_processes_that_race_for_a_roomy_limit_fill_it_exactly(site, make_site, limit):
+    def take_all(runtime):
+        taken = 0
+        with suppress(OverLimit):
+            while True:
+                Reservation(runtime, uuid4()).take([limit], None)
+                taken += 1
+        return taken
+
+    racers = [site.meanwhile(take_all, make_site().runtime) for _ in range(6)]
+    assert sum(racer.result() for racer in racers) + take_all(site.runtime) == 40

@@ -17,7 +17,7 @@ from flask_solidloop.store.queries.leases import TablesLocked
 
 LONGEST_TICK = 0.5
 QUICK_TICK = 0.1
-"""Seconds between two checks while jobs wait for a thread, or any worker is disconnected."""
+"""Seconds between two checks while one lane's jobs wait, or any worker is disconnected."""
 RENEWALS_PER_LEASE = 5
 COMMIT_LEASES = 4
 DEATH_SECONDS = 1.5
@@ -81,7 +81,10 @@ class Heartbeat:
             with suppress(TablesLocked):
                 self._cancel_lost_steps(connection)
             self._notice_deaths(connection)
-            tick = QUICK_TICK if self._unlocked_since or self._executor.backlog else LONGEST_TICK
+            self._read_backlog(connection)
+            # With one lane waiting, its threads go on from step to step until a rival is noticed.
+            is_urgent = self._unlocked_since or len(set(self._executor.backlog)) == 1
+            tick = QUICK_TICK if is_urgent else LONGEST_TICK
             stopped.wait(min(tick, self._lease / RENEWALS_PER_LEASE))
         leases.remove_worker(connection, self.worker_id)
 
@@ -105,14 +108,16 @@ class Heartbeat:
             self.has_registered.set()
 
     def _cancel_lost_steps(self, connection: sa.Connection) -> None:
-        executor = self._executor
-        if active := [step for step in list(executor.steps) if not step.cancelled]:
+        if active := [step for step in list(self._executor.steps) if not step.cancelled]:
             current = leases.current_claims(connection, [step.row for step in active])
             for step in active:
                 if step.claim.token not in current:
                     step.cancel()
+
+    def _read_backlog(self, connection: sa.Connection) -> None:
+        executor = self._executor
         # Threads that are between two steps are not counted, and many may be so at once.
-        may_be_full = executor.backlog or len(active) >= self._threads / 2
+        may_be_full = executor.backlog or len(executor.steps) >= self._threads / 2
         served = executor.queues if may_be_full else ()
         executor.backlog = [lane for each in served for lane in lanes.first_two(connection, each)]
 

@@ -21,7 +21,7 @@ class ThrottlingState:
         self._lock = Lock()
 
     @contextmanager
-    def transaction(self) -> Iterator[Session]:
+    def transaction(self, *, autocommit: bool = False) -> Iterator[Session]:
         """A short one, on a connection outside the host's pool, which steps may have used up.
 
         Live text and OAuth tokens use that connection too.
@@ -30,9 +30,10 @@ class ThrottlingState:
             if self._engine is None:
                 resources = ExitStack()
                 self._engine = resources.enter_context(self._side_engine())
-                self._engine.update_execution_options(isolation_level="READ COMMITTED")
                 sa.event.listen(self._host, "engine_disposed", lambda _: self._close(resources))
+            level = {"isolation_level": "AUTOCOMMIT" if autocommit else "READ COMMITTED"}
             with Session(self._engine, expire_on_commit=False) as session, session.begin():
+                session.connection(execution_options=level)
                 yield session
 
     def _close(self, resources: ExitStack) -> None:

@@ -90,7 +90,7 @@ class Publisher:
             for text, new in joined.items()
             for at in range(0, len(new), LONGEST_CHUNK)
         ]
-        with self._runtime.throttling.transaction() as session:
+        with self._runtime.throttling.transaction(autocommit=True) as session:
             connection = session.connection()
             if reports:
                 live.store_reports(connection, reports.values())

@@ -1,4 +1,4 @@
-"""What has been used of a shared limit. Whoever reserves more has locked the limit's row."""
+"""What has been used of a shared limit."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -73,12 +73,12 @@ def read(session: Session, key: str) -> tuple[datetime, Slots, dict[str, Window]
     return rows[0][0], Slots(*rows[0][1:4]), windows
 
 
-def open_bucket(session: Session, key: str, per: str, now: datetime) -> int:
+def open_bucket(session: Session, key: str, per: str, now: datetime, expires_at: datetime) -> int:
     """Add an empty bucket, and delete those that no longer count."""
     expired = sa.select(_bucket.id).where(_bucket.key == key, _bucket.expires_at <= now)
     unlocked = expired.with_for_update(skip_locked=True).correlate(None)
     session.execute(_buckets.delete().where(_bucket.id.in_(unlocked)))
-    empty = {"key": key, "per": per, "first_used_at": now, "expires_at": now, "cost": 0}
+    empty = {"key": key, "per": per, "first_used_at": now, "expires_at": expires_at, "cost": 0}
     return int(session.execute(_buckets.insert().returning(_bucket.id), empty).scalar_one())
 
 
@@ -109,6 +109,13 @@ def free_slot(batch: Batch, key: str, claim: UUID) -> None:
 
 def _delete_slot(slots: sa.Table, values: dict[str, Any]) -> sa.UpdateBase:
     return slots.delete().filter_by(**values).returning(_slot.key)
+
+
+def note_reply(session: Session, key: str, tokens: int) -> None:
+    """Move the limit's typical reply towards this one."""
+    earlier = sa.func.coalesce(_limit.typical_reply, tokens)
+    typical = {"typical_reply": sa.func.round(0.8 * earlier + 0.2 * tokens)}
+    session.execute(table_of(SharedLimit).update().filter_by(key=key).values(typical))
 
 
 def with_waiters(session: Session, keys: list[str]) -> list[str]:
