@@ -2,7 +2,8 @@
 
     python -m tests.benchmarks.fleet [--turns-a-second 40]
 
-The model is paced so that both fleets make as many turns, and do not fill a small machine.
+The model is paced, so that twelve do not fill a small machine. One worker runs first with its
+share of their turns, and then with all of them.
 """
 
 import argparse
@@ -82,6 +83,6 @@ if __name__ == "__main__":
     rate = parser.parse_args().turns_a_second
     print("| Workers | Turns a second | PostgreSQL, ms a turn | Lock waits | Connections |")
     with LocalPostgres() as postgres:
-        for processes in 1, 12:
+        for processes, its_rate in (1, rate / 12), (1, rate), (12, rate):
             with temporary_database(postgres.url) as url:
-                measure(url, processes, rate)
+                measure(url, processes, its_rate)

@@ -11,6 +11,7 @@ from flask_solidloop import (
     ToolError,
 )
 from flask_solidloop.testing import call, run_jobs, script, skip_time
+from tests.harness.site import die
 
 
 @pytest.fixture
@@ -354,3 +355,16 @@ def test_a_call_keeps_its_key_while_it_waits_for_a_limit(site, bank):
     skip_time(3601)
     bank.run(2)
     assert ([loop.output for loop in loops], len(bank.paid)) == (["Done.", "Done."], 2)
+
+
+def test_an_interrupted_call_does_not_run_again_because_its_tool_has_got_a_key(site, bank):
+    site.tools.tool(lambda invoice: die(), name="pay")
+    script(agent := site.agent(), call("pay", invoice=7))
+    loop = site.start(agent)
+    site.run_until_death()
+    site.tools._tools.clear()
+    bank()
+    site.reap_later()
+    skip_time(60)
+    bank.run(1)
+    assert (bank.paid, "may or may not" in loop.tool_calls[0].result) == ([], True)

@@ -26,12 +26,13 @@ class KeyRequest:
 def apply_request(change: Change, call: CallRow, request: KeyRequest) -> None:
     if call.has_key:  # A person has edited its arguments, which may name another act.
         business_keys.release(change, call)
+        call.in_doubt = False
     if (row := stored.lock(change.connection, request.key)) is None:
         return call_transitions.make_pending(change, call, after=RETRY_SECONDS)
     call_transitions.make_pending(change, call)
     owner = calls.read(change.connection, row.call_id) if row.call_id else None
-    # Without the key it has never run, whatever became of its workers.
-    call.error, call.in_doubt, call.attempts = None, False, 0
+    if not call.in_doubt or row.has_succeeded:  # It may have run before its tool had a key.
+        call.error, call.in_doubt, call.attempts = None, False, 0
 
     if row.has_succeeded:
         _give_earlier_result(change, call, owner)
