@@ -54,6 +54,8 @@ def has_written(session: Session) -> bool:
 
 def commit_keeping_rows(session: Session) -> None:
     """Gives the connection back. Rows stay loaded, so that reading one does not take it again."""
+    if not session.in_transaction():
+        return
     expires, session.expire_on_commit = session.expire_on_commit, False
     try:
         session.commit()

@@ -327,3 +327,16 @@ def test_a_childs_question_is_the_customers_and_its_words_are_not(site, serve):
     kinds = [part["type"] for part in customer.history()["messages"][-1]["parts"]]
     assert kinds == ["step-start", "text", "tool-ask", "step-start", "text"]
     assert "SECRET" not in customer.everything()
+
+
+def test_deleting_a_chat_leaves_the_record_of_an_approved_call(site, serve):
+    site.tools.tool(lambda: "Paid.", name="refund", requires_approval=True)
+    agent = site.agent()
+    script(agent, call("refund"), "Done.")
+    customer = serve(agent)
+    customer.say("Refund it")
+    site.commit(customer.loop.pending_approvals[0].approve(by="desk"))
+    run_jobs()
+    assert customer.http.delete("/support/chat/one").status_code == 204
+    assert "Refund it" not in customer.everything()
+    assert site.fresh(customer.loop).tool_calls[0].decided_by == "desk"

@@ -18,7 +18,7 @@ from flask_solidloop.engine.state.commit import change_in_host_transaction
 from flask_solidloop.errors import InvalidTransition, SolidLoopError
 from flask_solidloop.store.models import Loop, Message, ToolCall
 from flask_solidloop.store.models.base import id_of
-from flask_solidloop.store.queries import calls, chats, messages
+from flask_solidloop.store.queries import calls, chats, loops, messages
 from flask_solidloop.store.queries.rows import LoopRow
 from flask_solidloop.store.states import CallStatus, LoopStatus, Reason
 
@@ -118,12 +118,23 @@ def delete(runtime: Runtime, loop: Loop) -> None:
         begun = begun.where(ToolCall.finished_at.is_(None), ~calls.table.c.read_only)
         if change.connection.scalar(begun.where(ToolCall.child_id.is_(None)).limit(1)):
             raise Refused("kept")  # Its outcome would never be recorded.
+        on_record = ToolCall.approved | ToolCall.decided_by.is_not(None) | calls.table.c.has_key
+        recorded = sa.select(ToolCall.id).where(calls.is_in_family(row.id), on_record)
+        if change.connection.scalar(recorded.limit(1)):
+            return _take_from_customer(change, row)
         try:
-            controls.delete(change, row)
+            return controls.delete(change, row)
         except SolidLoopError:  # A row of the host's refers to it.
             raise Refused("kept") from None
 
     _change(runtime, loop, remove)
+
+
+def _take_from_customer(change: Change, loop: LoopRow) -> None:
+    """Without its key the loop is no chat, and the staff's record of who decided what stays."""
+    if loop.status is not LoopStatus.COMPLETED or loop.message_due_at:
+        controls.stop(change, loop)
+    change.connection.execute(loops.table.update().filter_by(id=loop.id).values(key=None))
 
 
 def _change(runtime: Runtime, loop: Loop, edit: Callable[[Change, LoopRow], Any]) -> None:

@@ -12,7 +12,7 @@ WORDS = {
     "more": "Show more",
     "earlier": "Show earlier messages",
     "delete": "Delete",
-    "confirm_delete": "Delete this chat for good?",
+    "confirm_delete": "Delete this chat?",
     "conversation": "Conversation",
     "you": "You",
     "assistant": "Assistant",

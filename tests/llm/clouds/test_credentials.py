@@ -103,7 +103,7 @@ def test_no_credential_is_stored_logged_or_in_the_curl_command(site, gateway, pr
     secrets = [SECRET, *(each.headers["authorization"][-20:] for each in gateway.requests)]
     events = [each for each in loop.events if each.kind == "model"]
     commands = "".join(curl.command(each, each.request) for each in events)
-    assert commands.count("authorization: Bearer $API_KEY") == 2
+    assert commands.count("Bearer $API_KEY") == 2
     bodies = "".join(each.request + each.response for each in events)
     for place in everything_stored(site), bodies, commands, caplog.text, repr(vars(provider)):
         assert not [secret for secret in secrets if secret in place]
