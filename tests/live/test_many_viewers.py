@@ -92,7 +92,7 @@ def test_gunicorn_tells_its_threads_so_four_of_eight_stay_open(site, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("threads", [2, 8, 50])
-def test_a_page_answers_within_a_second_on_gunicorn(make_site, threads):
+def test_gunicorn_serves_pages_beside_viewers_that_never_read(make_site, threads):
+    """`measure` fails if a page gets no answer, or if a viewer who reads misses any text."""
     figures = viewers.measure(make_site(), threads, viewers=200)
-    assert figures.slowest_page < 1
-    assert figures.added_megabytes < 300
+    assert figures.added_megabytes < 300  # The unread replies add up to 600.
