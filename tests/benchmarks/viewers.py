@@ -23,7 +23,7 @@ from tests.live.deployment import Deployment
 from tests.live.events import parse
 
 REPLY = "A long reply. " * 430_000
-JOINING_SECONDS = 0.04
+JOINING_SECONDS = 0.02
 """Between two viewers' first requests."""
 
 
