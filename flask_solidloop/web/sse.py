@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from itertools import chain
 from wsgiref.types import WSGIEnvironment
 
 from flask import Response, request
@@ -22,6 +23,8 @@ LONGEST_RESPONSE = 25.0
 LONGEST_STALL = 5.0
 """A viewer that takes nothing for this many seconds loses its connection."""
 _WRITE_BYTES = 16 * 2**10
+_SLOW_POLL_SECONDS = 0.01
+"""The CPU time that is booked for a viewer whom an overloaded process tells to come back."""
 
 # How many milliseconds the browser waits before it asks again, unless many others are polling.
 AT_ONCE, MID_TEXT, POLLING, AT_REST = 50, 200, 400, 2000
@@ -56,10 +59,15 @@ def _while_read(body: Generator[str, None, None], environ: WSGIEnvironment) -> I
 
 
 def _body(runtime: Runtime, viewer: Viewer, limits: ViewerLimits) -> Generator[str, None, None]:
-    revision, began = viewer.cursor.revision, time.thread_time()
-    deadline = time.monotonic() + LONGEST_RESPONSE
+    revision, began, cpu_before = viewer.cursor.revision, time.monotonic(), time.thread_time()
     with limits.open_stream() as stays_open, closing(follow(runtime, viewer, SMALL_PAGE)) as pages:
-        for updates in pages if stays_open else [read_updates(runtime, viewer, SMALL_PAGE)]:
+        if not (limits.may_read() or stays_open):
+            pause = max(POLLING, round(1000 * limits.poll_delay(_SLOW_POLL_SECONDS)))
+            yield f"retry: {pause}\nid: {_id(viewer.cursor)}\n\n"
+            return
+        first = next(pages) if stays_open else read_updates(runtime, viewer, SMALL_PAGE)
+        limits.count_read(time.monotonic() - began)
+        for updates in chain([first], pages if stays_open else []):
             yield _events(viewer, updates)
             pause = AT_ONCE if stays_open else MID_TEXT if viewer.cursor.message_id else POLLING
             if viewer.is_behind:
@@ -69,10 +77,10 @@ def _body(runtime: Runtime, viewer: Viewer, limits: ViewerLimits) -> Generator[s
                         break
                     yield _events(viewer, read_updates(runtime, viewer, LARGE_PAGE))
                     pause = AT_ONCE
-            if time.monotonic() > deadline:
+            if time.monotonic() > began + LONGEST_RESPONSE:
                 break
 
-    delay = round(1000 * limits.poll_delay(0 if stays_open else time.thread_time() - began))
+    delay = round(1000 * limits.poll_delay(0 if stays_open else time.thread_time() - cpu_before))
     if not viewer.is_at_rest:
         yield f"retry: {max(pause, delay)}\n\n"
         return

@@ -16,6 +16,10 @@ from flask_solidloop.web import wsgi_server
 POLL_SPACING = 0.01
 """The seconds that each poll is given for the host's view, besides twice our own CPU time."""
 LONGEST_POLL_DELAY = 60.0
+READ_SHARE = 0.3
+"""The part of each second that requests may spend on their first read."""
+READ_BURST = 0.2
+"""The seconds of reading that a process saves up while it has few requests."""
 
 
 class ViewerLimits:
@@ -24,6 +28,7 @@ class ViewerLimits:
         self._seen_threads = WeakSet[Thread]()
         self._taken = Counter[str]()
         self._next_poll = 0.0
+        self._read_seconds, self._refilled_at = READ_BURST, time.monotonic()
         self._lock = Lock()
 
     @classmethod
@@ -56,6 +61,19 @@ class ViewerLimits:
             delay = min(max(self._next_poll - now, 0), LONGEST_POLL_DELAY)
             self._next_poll = now + delay + POLL_SPACING + 2 * cpu_seconds
             return delay
+
+    def may_read(self) -> bool:
+        """Whether the token bucket of reading time has any left for another request."""
+        with self._lock:
+            now = time.monotonic()
+            refill, self._refilled_at = READ_SHARE * (now - self._refilled_at), now
+            self._read_seconds = min(self._read_seconds + refill, READ_BURST)
+            return self._read_seconds > 0
+
+    def count_read(self, seconds: float) -> None:
+        """Take a request's first read from the bucket. One slow read does not empty it."""
+        with self._lock:
+            self._read_seconds = max(self._read_seconds - min(seconds, READ_BURST / 2), -READ_BURST)
 
     def _threads(self) -> int:
         """A server that does not tell has at least the threads that have served viewers."""

@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import product
 from tempfile import TemporaryDirectory
 
 import httpx
@@ -23,8 +24,6 @@ from tests.live.deployment import Deployment
 from tests.live.events import parse
 
 REPLY = "A long reply. " * 430_000
-JOINING_SECONDS = 0.02
-"""Between two viewers' first requests."""
 
 
 @dataclass
@@ -54,7 +53,7 @@ async def browser(port: int, loop_id: int) -> None:
         await asyncio.sleep(int(re.findall(rb"retry: (\d+)", body)[-1]) / 1000)
 
 
-async def crowd(url: str, viewers: int, live_id: int, long_id: int) -> Figures:
+async def crowd(url: str, viewers: int, per_second: int, live_id: int, long_id: int) -> Figures:
     """Watch the home page and the memory while viewers join and for a while after."""
     port, tasks, pages = httpx.URL(url).port, [], []
     web = max(
@@ -78,7 +77,7 @@ async def crowd(url: str, viewers: int, live_id: int, long_id: int) -> Figures:
             else:
                 client = unread.enter_context(socket.create_connection(("127.0.0.1", port)))
                 client.sendall(request_for(long_id, version=b"1.1" if number % 4 else b"1.0"))
-            await asyncio.sleep(JOINING_SECONDS)
+            await asyncio.sleep(1 / per_second)
         await asyncio.sleep(6)
         answered = len(pages)
         while len(pages) == answered and not visitor.done():
@@ -102,7 +101,7 @@ def whole_reply(url: str) -> str:
             time.sleep((event.retry or 0) / 1000)
 
 
-def measure(site: Site, threads: int, viewers: int) -> Figures:
+def measure(site: Site, threads: int, viewers: int, per_second: int) -> Figures:
     """Half of the viewers follow a live loop. The others ask for a 6 MB reply, and never read."""
     reply = {"choices": [{"message": {"content": REPLY}, "finish_reason": "stop"}]}
     script(agent := site.agent(), httpx.Response(200, json=reply))
@@ -110,15 +109,16 @@ def measure(site: Site, threads: int, viewers: int) -> Figures:
     with TemporaryDirectory() as folder, Deployment(site.url, folder) as deployment:
         url = deployment.web(threads=threads)
         httpx.get(url, timeout=60)
-        return asyncio.run(crowd(url, viewers, live_id, long_id))
+        return asyncio.run(crowd(url, viewers, per_second, live_id, long_id))
 
 
 def main(viewers: int = 1000) -> None:
     with LocalPostgres() as postgres:
-        for threads in 2, 8, 50:
+        for per_second, threads in product([50, 500], [2, 8, 50]):
             with temporary_database(postgres.url) as url, Site(url) as site:
                 upgrade(site.runtime.engine)
-                print(f"{threads} threads, {viewers} viewers:", measure(site, threads, viewers))
+                figures = measure(site, threads, viewers, per_second)
+                print(f"{viewers} viewers, {per_second} a second, {threads} threads:", figures)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Reads server-sent events as a browser does."""
 
 import json
+import time
 from collections import defaultdict
 
 from httpx_sse._decoders import SSEDecoder
@@ -20,12 +21,14 @@ class Poller:
     def __init__(self, path):
         self.path, self.last_id, self.retry, self.events = path, "", None, []
 
+    def request(self, site):
+        with site.app.app_context():
+            return site.app.test_client().get(self.path, headers={"Last-Event-ID": self.last_id})
+
     def poll(self, site, *, most=None):
         """With `most`, the connection breaks after that many events."""
-        with site.app.app_context():
-            response = site.app.test_client().get(
-                self.path, headers={"Last-Event-ID": self.last_id}
-            )
+        while (response := self.request(site)).text.startswith("retry:"):
+            time.sleep(0.05)  # Polls in a tight loop have used up the process's time for reading.
         assert response.mimetype == "text/event-stream"
         news = []
         for event in parse(response.text):

@@ -8,13 +8,13 @@ import pytest
 from flask_solidloop import Loop
 from flask_solidloop.store.queries import progress
 from flask_solidloop.testing import call, run_jobs, script
-from flask_solidloop.web import sse
+from flask_solidloop.web import sse, viewer_limits
 from flask_solidloop.web.viewer_limits import LONGEST_POLL_DELAY, ViewerLimits
 from tests.benchmarks import viewers
 from tests.harness.model import Gate
 from tests.harness.waiting import until
 from tests.live.deployment import Deployment
-from tests.live.events import Poller, names, pairs, texts
+from tests.live.events import Poller, names, pairs, parse, texts
 from tests.live.test_stream import serving
 
 
@@ -35,6 +35,24 @@ def test_a_crowd_is_told_to_poll_less_often():
     limits = ViewerLimits(200, 2)
     delays = [limits.poll_delay(0.02) for _ in range(5000)]
     assert (delays[0], delays[-1]) == (0, LONGEST_POLL_DELAY)
+
+
+def test_a_process_that_has_read_too_much_tells_viewers_to_come_back(site, monkeypatch):
+    script(agent := serving(site).agent(), "First.", "Second.")
+    loop = site.run(agent)
+    viewer, limits = Poller(f"/{loop.id}"), ViewerLimits.of(site.runtime, {})
+    limits.count_read(60)
+    assert limits.may_read()
+    assert texts(viewer.poll(site)) == ["First."]
+    site.commit(loop.send("Two?"))
+    run_jobs()
+    with monkeypatch.context() as patched:
+        patched.setattr(viewer_limits, "READ_SHARE", 0)
+        limits.count_read(60), limits.count_read(60)
+        answer = parse(viewer.request(site).text)[0]
+    assert (answer.data, answer.id, answer.retry >= sse.POLLING) == ("", viewer.last_id, True)
+    viewer.poll(site)
+    assert texts(viewer.events) == ["First.", "Second."]
 
 
 def test_a_large_reply_waits_for_a_slot_and_a_small_one_does_not(site):
@@ -94,5 +112,5 @@ def test_gunicorn_tells_its_threads_so_four_of_eight_stay_open(site, tmp_path):
 @pytest.mark.parametrize("threads", [2, 8, 50])
 def test_gunicorn_serves_pages_beside_viewers_that_never_read(make_site, threads):
     """`measure` fails if a page gets no answer, or if a viewer who reads misses any text."""
-    figures = viewers.measure(make_site(), threads, viewers=200)
+    figures = viewers.measure(make_site(), threads, viewers=200, per_second=50)
     assert figures.added_megabytes < 300  # The unread replies add up to 600.
