@@ -22,7 +22,7 @@ _COMBINATORS = ("allOf", "anyOf", "oneOf")
 
 def rewrite(arguments: Any, root: Json, visit: Visitor) -> Any:
     """A copy of the arguments in which each value, outermost first, has passed through `visit`."""
-    resolver = Registry().with_resource("", DRAFT202012.create_resource(root)).resolver()
+    targets: dict[str, Any] = {}
 
     def expand(schemas: list[Any], seen: set[int]) -> Iterator[Json]:
         for schema in schemas:
@@ -30,10 +30,12 @@ def rewrite(arguments: Any, root: Json, visit: Visitor) -> Any:
                 seen.add(id(schema))
                 yield schema
                 if isinstance(reference := schema.get("$ref"), str):
-                    with suppress(Unresolvable, ValueError, TypeError, AttributeError):
-                        yield from expand([resolver.lookup(reference).contents], seen)
+                    if reference not in targets:
+                        targets[reference] = _target_of(reference, root)
+                    yield from expand([targets[reference]], seen)
                 for keyword in _COMBINATORS:
-                    yield from expand(_listed(schema.get(keyword)), seen)
+                    if keyword in schema:
+                        yield from expand(_listed(schema[keyword]), seen)
 
     def walk(value: Any, given: list[Any], path: Path) -> Any:
         schemas = list(expand(given, set()))
@@ -70,6 +72,13 @@ def decode_strings(arguments: Any, root: Json) -> Any:
         return value
 
     return rewrite(arguments, root, decode)
+
+
+def _target_of(reference: str, root: Json) -> Any:
+    resolver = Registry().with_resource("", DRAFT202012.create_resource(root)).resolver()
+    with suppress(Unresolvable, ValueError, TypeError, AttributeError):
+        return resolver.lookup(reference).contents
+    return None
 
 
 def _listed(value: Any) -> list[Any]:

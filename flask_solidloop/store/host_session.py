@@ -13,6 +13,7 @@ from flask_solidloop.errors import SolidLoopError
 from flask_solidloop.store.models import Base
 
 _CONNECTIONS, _ON_BEGIN, _PINNED = "solidloop.connections", "solidloop.on_begin", "_solidloop_db"
+_HAS_WRITTEN = sa.select(sa.func.pg_current_xact_id_if_assigned().is_not(None))
 
 # Not `event.contains`, which goes by `id()`, and takes a new object for one that has been freed.
 _watched: WeakSet[scoped_session[Any]] = WeakSet()
@@ -45,9 +46,8 @@ def connections_of(session: Session) -> list[sa.Connection]:
 def has_written(session: Session) -> bool:
     """Whether a rollback would lose anything, on any bind. Only PostgreSQL can say no."""
     session.flush()
-    written = sa.select(sa.func.pg_current_xact_id_if_assigned().is_not(None))
     return any(
-        connection.dialect.name != "postgresql" or connection.scalar(written)
+        connection.dialect.name != "postgresql" or connection.scalar(_HAS_WRITTEN)
         for connection in connections_of(session)
     )
 

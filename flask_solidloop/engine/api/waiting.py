@@ -66,7 +66,7 @@ def stream(runtime: Runtime, loop: Loop, include: tuple[str, ...]) -> Iterator[U
 
 def _is_at_rest(runtime: Runtime, loop_id: int) -> bool:
     try:
-        with runtime.engine.connect() as connection:
+        with runtime.engine.begin() as connection:
             status = loops.status_of(connection, loop_id)
     except Exception as error:
         if is_transient(error):

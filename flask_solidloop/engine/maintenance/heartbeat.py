@@ -81,12 +81,16 @@ class Heartbeat:
             with suppress(TablesLocked):
                 self._cancel_lost_steps(connection)
             self._notice_deaths(connection)
-            self._read_backlog(connection)
-            # With one lane waiting, its threads go on from step to step until a rival is noticed.
-            is_urgent = self._unlocked_since or len(set(self._executor.backlog)) == 1
-            tick = QUICK_TICK if is_urgent else LONGEST_TICK
-            stopped.wait(min(tick, self._lease / RENEWALS_PER_LEASE))
+            tick = QUICK_TICK if self._unlocked_since else LONGEST_TICK
+            self._watch_backlog(connection, stopped, min(tick, self._lease / RENEWALS_PER_LEASE))
         leases.remove_worker(connection, self.worker_id)
+
+    def _watch_backlog(self, connection: sa.Connection, stopped: Event, seconds: float) -> None:
+        """With one lane waiting, its threads go on from step to step until a rival is noticed."""
+        until = time.monotonic() + seconds
+        while not stopped.is_set() and (left := until - time.monotonic()) > 0:
+            self._read_backlog(connection)
+            stopped.wait(min(QUICK_TICK, left) if len(set(self._executor.backlog)) == 1 else left)
 
     def _end_overdue_steps(self) -> None:
         for step in list(self._executor.steps):

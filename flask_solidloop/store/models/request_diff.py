@@ -1,5 +1,7 @@
 """A request as its difference from an earlier one, so that a loop's wire log grows linearly."""
 
+from functools import cache
+
 import sqlalchemy as sa
 
 from flask_solidloop.store.models import quoted_results
@@ -25,14 +27,7 @@ def is_too_heavy(weight: int, body: bytes) -> bool:
 
 def rebuild(connection: sa.Connection, events: sa.Table, event_id: int) -> tuple[bytes, int]:
     """The whole request of an event, and the weight of its chain. Empty if the event is gone."""
-    links = sa.select(
-        *events.c["id", "base_id", "kept_head", "request_change", "kept_tail", "loop_id"]
-    )
-    chain = links.where(events.c.id == event_id).cte(recursive=True)
-    # The LIMIT forbids a hash join, which on old statistics reads the table once for each link.
-    base = links.where(events.c.id == chain.c.base_id).correlate(chain).limit(1).lateral()
-    chain = chain.union_all(sa.select(base).select_from(chain.join(base, sa.true())))
-    rows = connection.execute(sa.select(chain).order_by(chain.c.id)).all()
+    rows = connection.execute(_chain_query(events), {"event": event_id}).all()
     loop_id, cut = rows[0].loop_id if rows else None, [row.request_change for row in rows]
     body, weight = bytearray(), 0
     for row, change in zip(rows, quoted_results.put_back(connection, loop_id, cut), strict=True):
@@ -40,6 +35,18 @@ def rebuild(connection: sa.Connection, events: sa.Table, event_id: int) -> tuple
         body[head : len(body) - tail] = change
         weight += LINK_BYTES + len(change)
     return bytes(body), weight
+
+
+@cache
+def _chain_query(events: sa.Table) -> sa.Executable:
+    links = sa.select(
+        *events.c["id", "base_id", "kept_head", "request_change", "kept_tail", "loop_id"]
+    )
+    chain = links.where(events.c.id == sa.bindparam("event")).cte(recursive=True)
+    # The LIMIT forbids a hash join, which on old statistics reads the table once for each link.
+    base = links.where(events.c.id == chain.c.base_id).correlate(chain).limit(1).lateral()
+    chain = chain.union_all(sa.select(base).select_from(chain.join(base, sa.true())))
+    return sa.select(chain).order_by(chain.c.id)
 
 
 def _shared(one: bytes, other: bytes, most: int, *, at_tail: bool) -> int:
