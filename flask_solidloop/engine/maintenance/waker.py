@@ -23,7 +23,7 @@ def wake_waiters(runtime: Runtime) -> float:
     with Session(engine) as session:
         business_keys.wake_waiters(session)
         session.commit()
-        if waitlists.seconds_to_next_check(session) is None:
+        if (due_in := waitlists.seconds_to_next_check(session)) is None:
             runtime.throttling.troubled_providers = frozenset()
             return LONGEST_PAUSE
         waitlists.wake_overdue(session)
@@ -38,16 +38,21 @@ def wake_waiters(runtime: Runtime) -> float:
             limit_usage.free_lost_slots(session, limit, lease)
             limit_waiters.check(session, limit)
         session.commit()
-        for limit in waitlists.lock_due(session, SharedLimit):
-            limit_waiters.check(session, limit)
-        for outage in waitlists.lock_due(session, Outage):
-            outages.check(session, outage)
-        session.commit()
+        if due_in <= 0:
+            _check_due(runtime, session)
         raised_caps.wake_for_changed_caps(runtime, session)
-        waiters.release_due(runtime, session)
-        session.commit()
         due_in = waitlists.seconds_to_next_check(session)
     return LONGEST_PAUSE if due_in is None else min(due_in, LONGEST_PAUSE)
+
+
+def _check_due(runtime: Runtime, session: Session) -> None:
+    for limit in waitlists.lock_due(session, SharedLimit):
+        limit_waiters.check(session, limit)
+    for outage in waitlists.lock_due(session, Outage):
+        outages.check(session, outage)
+    session.commit()
+    waiters.release_due(runtime, session)
+    session.commit()
 
 
 def keep_waking(runtime: Runtime, semaphore: CommitSemaphore, stopped: Event) -> None:

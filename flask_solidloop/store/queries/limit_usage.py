@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import cache
 from typing import Any
 from uuid import UUID
 
@@ -131,6 +132,7 @@ def free_lost_slots(session: Session, limit: SharedLimit, lease: float) -> None:
     session.execute(_slots.delete().where(_slot.key == limit.key, _is_lost(lease)))
 
 
+@cache
 def _is_lost(lease_seconds: float) -> sa.ColumnElement[bool]:
     """Its worker is dead, or no longer runs its step."""
     lease = timedelta(seconds=lease_seconds)

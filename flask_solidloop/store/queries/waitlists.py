@@ -42,6 +42,11 @@ _WAKE_OVERDUE = _WAKE_THESE.replace(
 _WAKE_ALL = _WAKE_THESE.replace(
     "<which>", "queue_name BETWEEN %(first)s AND %(last)s FOR UPDATE SKIP LOCKED"
 )
+_FIRST_CHECKS = [
+    sa.select(sa.func.min(model.check_at)).scalar_subquery()
+    for model in (SharedLimit, Outage, OAuthConsent)
+]
+_TO_NEXT_CHECK = sa.select(sa.func.least(*_FIRST_CHECKS) - NOW)
 # A worker that is frozen with such a row locked would hold up the whole fleet.
 _LIMIT_IDLE_TIME = sa.func.set_config("idle_in_transaction_session_timeout", "5s", True)
 
@@ -69,9 +74,7 @@ def lock_due(session: Session, model: type[Row]) -> list[Row]:
 
 
 def seconds_to_next_check(session: Session) -> float | None:
-    times = SharedLimit.check_at, Outage.check_at, OAuthConsent.check_at
-    firsts = (sa.select(sa.func.min(time)).scalar_subquery() for time in times)
-    span = session.scalar(sa.select(sa.func.least(*firsts) - NOW))
+    span = session.scalar(_TO_NEXT_CHECK)
     return None if span is None else float(span.total_seconds())
 
 
