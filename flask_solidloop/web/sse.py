@@ -61,7 +61,7 @@ def _while_read(body: Generator[str, None, None], environ: WSGIEnvironment) -> I
 def _body(runtime: Runtime, viewer: Viewer, limits: ViewerLimits) -> Generator[str, None, None]:
     revision, began, cpu_before = viewer.cursor.revision, time.monotonic(), time.thread_time()
     with limits.open_stream() as stays_open, closing(follow(runtime, viewer, SMALL_PAGE)) as pages:
-        if not (limits.may_read() or stays_open):
+        if not (limits.may_read() or stays_open):  # In this order, since asking refills the bucket.
             pause = max(POLLING, round(1000 * limits.poll_delay(_SLOW_POLL_SECONDS)))
             yield f"retry: {pause}\nid: {_id(viewer.cursor)}\n\n"
             return

@@ -11,7 +11,7 @@ from flask_solidloop.admin.blueprint import ID, pages
 from flask_solidloop.admin.rendering import db, found, record, render, visitor
 from flask_solidloop.admin.selects import WHOLE
 from flask_solidloop.admin.views.details import latest_events
-from flask_solidloop.engine.api.mcp_requests import McpRequests
+from flask_solidloop.engine.api.host_mcp_client import HostMcpClient
 from flask_solidloop.engine.runtime import failures
 from flask_solidloop.errors import ToolError
 from flask_solidloop.mcp.protocol import Json, member
@@ -48,7 +48,7 @@ def get_prompt(session_id: int) -> str:
     given = (key for key in request.form if key.startswith("field.") and request.form[key])
     arguments = {key.removeprefix("field."): forms.typed(key) for key in given}
 
-    def ask(requests: McpRequests) -> Json:
+    def ask(requests: HostMcpClient) -> Json:
         with requests.client() as client:
             return client.get_prompt(forms.typed("name"), arguments)
 
@@ -57,7 +57,7 @@ def get_prompt(session_id: int) -> str:
 
 @pages.post(f"/servers/<{ID}:session_id>/resources", right="debug")
 def read_resource(session_id: int) -> str:
-    def ask(requests: McpRequests) -> Json:
+    def ask(requests: HostMcpClient) -> Json:
         with requests.client() as client:
             return client.read_resource(forms.typed("uri").strip())
 
@@ -69,7 +69,7 @@ def offers(session_id: int) -> str:
     """List the server's prompts and resources. It is a POST, since it is sent and logged."""
     session = found(McpSession, session_id)
 
-    def ask(requests: McpRequests) -> Json:
+    def ask(requests: HostMcpClient) -> Json:
         with requests.client() as client:
             prompts, resources = client.list_prompts(), client.list_resources()
             with suppress(McpError):  # Many servers with resources lack this method.
@@ -84,12 +84,12 @@ def offers(session_id: int) -> str:
 def _answer(
     session: McpSession,
     what: str,
-    ask: Callable[[McpRequests], Json],
+    ask: Callable[[HostMcpClient], Json],
     template: str = "answer.html",
     **values: Any,
 ) -> str:
     """Make the request and render its result. A failure commits too, to keep the wire log."""
-    loop_id, requests = session.loop_id, cast(McpRequests, verbs().mcp(session, visitor()))
+    loop_id, requests = session.loop_id, cast(HostMcpClient, verbs().mcp(session, visitor()))
     try:
         result, fault = ask(requests), None
     except McpFault as error:

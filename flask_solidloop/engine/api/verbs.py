@@ -13,7 +13,7 @@ from sqlalchemy.orm.attributes import set_committed_value
 from flask_solidloop.agent import agent_for, overrides
 from flask_solidloop.content import Content, storable
 from flask_solidloop.engine.api import inputs, waiting
-from flask_solidloop.engine.api.mcp_requests import McpRequests
+from flask_solidloop.engine.api.host_mcp_client import HostMcpClient
 from flask_solidloop.engine.runtime import Runtime, tracing
 from flask_solidloop.engine.runtime.agent_settings import setting
 from flask_solidloop.engine.state import controls, decisions, rewind, starts, transitions
@@ -175,9 +175,9 @@ class EngineVerbs:
     def stream(self, loop: Loop, include: tuple[str, ...]) -> Iterator[Update]:
         return waiting.stream(self._runtime, loop, include)
 
-    def mcp(self, session: McpSession, by: object) -> McpRequests:
+    def mcp(self, session: McpSession, by: object) -> HostMcpClient:
         on_change = partial(self._control, _loop_of(session), transitions.mark_sessions_changed)
-        return McpRequests(self._runtime, session, inputs.person(by), on_change)
+        return HostMcpClient(self._runtime, session, inputs.person(by), on_change)
 
     def _control(self, loop: Loop, control: Callable[[Change, LoopRow], None]) -> None:
         loop_id = id_of(loop)

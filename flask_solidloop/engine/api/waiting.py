@@ -66,6 +66,7 @@ def stream(runtime: Runtime, loop: Loop, include: tuple[str, ...]) -> Iterator[U
 
 def _is_at_rest(runtime: Runtime, loop_id: int) -> bool:
     try:
+        # It commits, since at a rollback psycopg drops its prepared statements.
         with runtime.engine.begin() as connection:
             status = loops.status_of(connection, loop_id)
     except Exception as error:

@@ -26,7 +26,7 @@ def reap(runtime: Runtime, worker_id: UUID | None = None) -> list[Orphan]:
         runtime.require_schema(connection)
         found = orphans.find(connection, *limits)
         live.sweep(connection)
-        leases.note_reap(connection, worker_id)
+        leases.note_reaper_pass(connection, worker_id)
     return [orphan for orphan in found if _lock_and_repair(runtime, orphan, limits)]
 
 
@@ -52,7 +52,7 @@ def _lock_and_repair(runtime: Runtime, orphan: Orphan, limits: tuple[float, floa
 
     def edit(change: Change, loop: LoopRow | None) -> None:
         nonlocal was_repaired
-        if loop and orphans.remains(change.connection, orphan, *limits):
+        if loop and orphans.is_still_orphaned(change.connection, orphan, *limits):
             _repair(change, loop, orphan)
             was_repaired = True
 

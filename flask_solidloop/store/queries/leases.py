@@ -124,7 +124,7 @@ def remove_worker(connection: sa.Connection, worker_id: UUID) -> None:
     connection.execute(table.delete().filter_by(id=worker_id))
 
 
-def note_reap(connection: sa.Connection, worker_id: UUID | None) -> None:
+def note_reaper_pass(connection: sa.Connection, worker_id: UUID | None) -> None:
     """Record a reaper pass, and delete old workers. It needs autocommit, or renewals would wait."""
     ran = insert(last_reap).values(ran_at=NOW)
     connection.execute(ran.on_conflict_do_update(index_elements=["id"], set_={"ran_at": NOW}))

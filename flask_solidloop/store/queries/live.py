@@ -65,7 +65,7 @@ def store_reports(connection: sa.Connection, reports: Collection[Report]) -> Non
     connection.execute(upsert, [asdict(report) for report in reports])
 
 
-def reports_in(connection: sa.Connection, loop_id: int) -> Sequence[Any]:
+def latest_reports(connection: sa.Connection, loop_id: int) -> Sequence[Any]:
     """The last report of each running call of this loop and of its descendants."""
     report = live_progress.c
     rows = sa.select(*report["call_id", "message", "done", "total"]).where(_REPORT_HOLDS)

@@ -55,7 +55,9 @@ def find(connection: sa.Connection, lease: float, requeue_after: float) -> list[
     return [Orphan(*searches[int(row.search)], row.loop_id, row.row_id) for row in found]
 
 
-def remains(connection: sa.Connection, orphan: Orphan, lease: float, requeue_after: float) -> bool:
+def is_still_orphaned(
+    connection: sa.Connection, orphan: Orphan, lease: float, requeue_after: float
+) -> bool:
     search = _searches(lease, requeue_after)[orphan.problem, orphan.job_kind]
     this_row = search.where(search.selected_columns.row_id == orphan.row_id)
     return connection.execute(this_row).first() is not None

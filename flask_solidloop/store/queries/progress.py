@@ -159,7 +159,7 @@ def read(
         had_read = {"loop": loop_id, "revision": cursor.revision, "position": cursor.position}
         progress.newly_hidden = connection.scalars(_NEWLY_HIDDEN, had_read).all()
     if "progress" in include and not progress.draft_id and progress.status.is_live:
-        progress.reports = live.reports_in(connection, loop_id)
+        progress.reports = live.latest_reports(connection, loop_id)
     if progress.draft_id and not progress.has_more_history:
         had = cursor if cursor.message_id == progress.draft_id else Cursor()
         offsets = {

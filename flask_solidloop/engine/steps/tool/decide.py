@@ -59,7 +59,7 @@ class Attempt:
         return choice == "retry" if choice else self.policy.repeatable
 
     @property
-    def asks_person(self) -> bool:
+    def asks_person_if_in_doubt(self) -> bool:
         """Whether a person, and not the model, hears of an outcome that stays unknown."""
         choice = self.policy.if_interrupted
         return choice == "ask" if choice in ("ask", "report") else self.is_approved
@@ -160,7 +160,7 @@ def unknown_outcome(attempt: Attempt, what: str, details: str | None = None) -> 
     """Nobody knows whether the call took effect, and it does not run again unasked."""
     policy = attempt.policy
     lost_writes = not (attempt.is_remote or policy.read_only)
-    if attempt.asks_person:
+    if attempt.asks_person_if_in_doubt:
         outcome = ToolOutcome(CallStatus.INTERRUPTED, in_doubt=True)
     elif policy.read_only:
         outcome = _error_for_model(what, in_doubt=False)
@@ -207,7 +207,7 @@ def needing_approval_again(attempt: Attempt, why: str, arguments: str | None = N
 
 def deferring(attempt: Attempt, timeout: float | None, otherwise: Json | None) -> ToolOutcome:
     waits = ToolOutcome(CallStatus.DEFERRED, timeout=timeout, otherwise=otherwise)
-    return replace(waits, asks_person=attempt.asks_person)
+    return replace(waits, asks_person=attempt.asks_person_if_in_doubt)
 
 
 def delegating(delegation: Delegation, depth: int) -> ToolOutcome:

@@ -106,6 +106,7 @@ class ToolStep(Step[CallRow, ToolOutcome]):
         apply_outcome(change, row, outcome, self.elapsed)
 
     def record(self, change: Change, loop: LoopRow, *, late: bool) -> None:
+        """Write the wire log, and the MCP session's state if the call has changed it."""
         layers = self.layers
         result = layers.result if layers and self._has_finished and not late else None
         closes = self.outcome.status is CallStatus.COMPLETED and self.row.edited_arguments is None

@@ -25,8 +25,11 @@ from flask_solidloop.store.queries.batch import Batch
 from flask_solidloop.store.verb_protocol import Json
 
 
-class McpRequests:
-    """`on_change` is called before a session is written: it locks the loop, and tells workers."""
+class HostMcpClient:
+    """Sends the host's own requests to one MCP server of a loop.
+
+    `on_change` is called before a session is written: it locks the loop, and tells workers.
+    """
 
     def __init__(
         self, runtime: Runtime, session: McpSession, by: str | None, on_change: Callable[[], None]
