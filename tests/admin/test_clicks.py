@@ -29,17 +29,18 @@ def point_at(page, name):
     return button
 
 
-def click(page, held=20):
-    page.mouse.down()
-    page.wait_for_timeout(held)
-    page.mouse.up()
+def click(page, count=1):
+    """`count` is the click's place in a double click, as an operating system reports it."""
+    page.mouse.down(click_count=count)
+    page.wait_for_timeout(20)
+    page.mouse.up(click_count=count)
 
 
 def double_click(page, name, gap):
     point_at(page, name)
     click(page)
     page.wait_for_timeout(gap)
-    click(page)
+    click(page, count=2)
     page.wait_for_timeout(1000)
 
 
@@ -157,6 +158,48 @@ def test_a_double_click_on_start_or_fork_makes_one_loop(shop, page, gap):
     double_click(page, "Start", gap)
     expect(page.locator(ANSWER)).to_have_text("Hello.")
     assert newest_loop(shop) == before + 2
+
+
+@pytest.mark.parametrize("name", ["Fork", "Rewind"])
+def test_a_click_does_nothing_before_the_scripts_have_run(shop, page, name):
+    shop.model.says("Hello.")
+    page.goto(start_loop(shop.admin, "Hi."))
+    expect(page.locator(ANSWER)).to_have_text("Hello.")
+    sent = []
+    page.on("request", lambda asked: asked.method == "POST" and sent.append(asked.url))
+    page.route("**/htmx.min.js", lambda route: None)  # Never answered.
+    page.reload(wait_until="commit")
+    page.get_by_role("button", name=name).first.hover(force=True)
+    click(page)
+    page.wait_for_timeout(500)
+    assert sent == []
+
+
+def test_a_second_click_that_the_browser_delivers_late_does_nothing(shop, page):
+    shop.model.says("Hello.")
+    page.goto(original := start_loop(shop.admin, "Hi."))
+    expect(page.locator(ANSWER)).to_have_text("Hello.")
+    before = newest_loop(shop)
+    point_at(page, "Fork")
+    click(page)
+    page.wait_for_url(lambda url: url != original)
+    point_at(page, "Fork")
+    click(page, count=2)
+    page.wait_for_timeout(500)
+    assert newest_loop(shop) == before + 1
+
+
+def test_a_button_that_comes_under_the_pointer_is_off_for_a_moment(shop, page):
+    shop.model.says(["Thinking", gate := Gate()])
+    page.goto(start_loop(shop.admin, "Think."))
+    gate.reached()
+    page.evaluate("""() => new MutationObserver(() => {
+        window.lastOff = document.querySelector("button:disabled")?.textContent ?? window.lastOff;
+    }).observe(document.body, { subtree: true, attributeFilter: ["disabled"] })""")
+    press(page, "Pause")
+    expect(page.locator("#status")).to_have_text("paused")
+    point_at(page, "Resume")
+    assert page.evaluate("window.lastOff") == "Resume"
 
 
 @pytest.mark.parametrize("gap", GAPS)

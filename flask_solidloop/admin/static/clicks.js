@@ -37,6 +37,11 @@
     on(name, () => setTimeout(() => (isPressed = false))); // After the click that follows it.
   }
 
+  // The second click of a double click never acts, however late a busy browser delivers it.
+  on("click", (event) => {
+    if (event.detail > 1 && actionOf(event.target.closest("button"))) event.preventDefault();
+  });
+
   on("htmx:beforeSwap", ({ detail, target }) => {
     if (!detail.shouldSwap || detail.requestConfig.verb !== "get") return;
     if (isPressed) {
@@ -68,9 +73,13 @@
     }
   });
 
-  const earlier = JSON.parse(sessionStorage.solidloopClick ?? "null");
-  if (earlier && Date.now() - earlier.at < SETTLING_MS) {
+  // Until the page is "ready", base.css lets no click reach a button.
+  function start() {
+    document.documentElement.classList.add("ready");
+    const earlier = JSON.parse(sessionStorage.solidloopClick ?? "null");
+    if (!earlier || Date.now() - earlier.at >= SETTLING_MS) return;
     pointer = earlier.pointer;
-    requestAnimationFrame(hold);
+    hold();
   }
+  on("DOMContentLoaded", () => requestAnimationFrame(start));
 })();
