@@ -14,7 +14,7 @@ from flask.cli import with_appcontext
 from flask_solidloop.cli import replay_report
 from flask_solidloop.cli.agent_name import find_agent
 from flask_solidloop.cli.moment import parse_moment
-from flask_solidloop.engine.api.replay import run
+from flask_solidloop.engine.api.replay import loop_replay
 from flask_solidloop.engine.runtime import Runtime, current_runtime
 from flask_solidloop.llm.provider import Provider
 from flask_solidloop.mcp.child_pool import children
@@ -71,7 +71,7 @@ def replay(
     reports = []
     try:
         for loop_id in dict.fromkeys(ids):
-            reports.append(run.replay(runtime, loop_id, choose, calls_only=calls_only))
+            reports.append(loop_replay.replay(runtime, loop_id, choose, calls_only=calls_only))
             if not as_json:
                 click.echo(replay_report.of_loop(reports[-1]))
     finally:
@@ -99,7 +99,7 @@ def _matching(
     )
 
 
-def _provider_choice(path: str | None, model: str | None) -> run.ChooseProvider | None:
+def _provider_choice(path: str | None, model: str | None) -> loop_replay.ChooseProvider | None:
     named = _import_provider(path) if path else None
 
     def choose(own: Provider) -> Provider:

@@ -6,7 +6,7 @@ from textwrap import indent
 from flask_solidloop.cli.checks.finding import counted
 from flask_solidloop.cli.terminal import escape_controls
 from flask_solidloop.engine.api.replay.comparison import ModelTurn, Spend
-from flask_solidloop.engine.api.replay.run import Replay
+from flask_solidloop.engine.api.replay.loop_replay import Replay
 
 LONGEST_TEXT = 2000
 """Characters. `--json` has the whole text."""
@@ -21,7 +21,7 @@ def of_loop(report: Replay) -> str:
         lines += [*_turn("stored", departure.stored), *_turn("replay", departure.new)]
     else:
         lines = [f"{name}: the same in {counted(report.turns, 'turn')}."]
-    lines += [f"  {report.note}"] if report.note else []
+    lines += [f"  {note}" for note in report.notes]
     lines += _side_by_side(report.stored, report.new) if report.compared else []
     return escape_controls("\n".join(lines)) + "\n"
 

@@ -6,15 +6,10 @@ from typing import Any
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.llm.chat import ModelRequest, Reply
 from flask_solidloop.llm.provider import Provider
+from flask_solidloop.llm.tool_params import without_tools
 from flask_solidloop.llm.xml_calls import extract_xml_calls
 from flask_solidloop.middleware.stack import Next
 from flask_solidloop.store.models import Loop
-
-# A summary needs none of the provider's own tools, and without tools it refuses the rest.
-_TOOL_PARAMS = (
-    *("tools", "web_search_options", "container", "max_tool_calls"),
-    *("tool_choice", "parallel_tool_calls", "toolConfig", "tool_config"),
-)
 
 
 class Turn:
@@ -57,8 +52,7 @@ class Turn:
             request.headers = _rebased(request.headers, previous.headers, provider.headers)
 
     def _set_params(self, params: dict[str, Any]) -> None:
-        unwanted = _TOOL_PARAMS if self.is_compaction else ()
-        self.request.params = {key: value for key, value in params.items() if key not in unwanted}
+        self.request.params = without_tools(params) if self.is_compaction else params
 
 
 def set_request(turn: Turn, provider: Provider, request: ModelRequest) -> None:

@@ -96,6 +96,24 @@ def test_no_tool_or_hook_runs_and_what_middleware_commits_is_undone(site, agent,
     assert ("user", "[masked]") in sent(model.requests[-1])
 
 
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"tools": [{"type": "web_search_20250305", "name": "web_search"}]},
+        {"mcp_servers": [{"type": "url", "url": "https://bank.example/mcp", "name": "bank"}]},
+    ],
+)
+def test_tools_that_the_provider_runs_are_left_out_and_that_is_said(site, agent, loop, params):
+    agent.provider = Provider("m", dialect="anthropic", api_key="k", params=params | {"top_k": 5})
+    model = script(agent, [LOOK, PAY], "It is paid.")
+    assert "the provider runs were left out" in command(site.app, "replay", loop.id).stdout
+    _, _, *replayed = model.requests
+    assert len(replayed) == 2
+    for request in replayed:
+        assert [tool["name"] for tool in request["tools"]] == ["look", "pay"]
+        assert (request["top_k"], "mcp_servers" in request) == (5, False)
+
+
 def test_a_prompt_that_needs_a_hook_is_the_stored_one_and_that_is_said(site, agent, loop):
     agent.on_mcp_session = lambda self, session: setattr(self, "policy", "Be firm.")
     agent.system_prompt = property(lambda self: self.policy)

@@ -17,6 +17,7 @@ from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.llm.chat import ChatMessage, Finish, ModelRequest, Reply, Usage, is_paused
 from flask_solidloop.llm.provider import Provider
 from flask_solidloop.llm.reasoning_check import ask
+from flask_solidloop.llm.tool_params import has_tools, without_tools
 from flask_solidloop.mcp.client import Client
 from flask_solidloop.mcp.protocol import LEGACY_VERSIONS
 from flask_solidloop.mcp.transport import SessionState
@@ -57,6 +58,8 @@ class ReplayLayers:
         )
         self._settings = TurnSettings.of(agent)
         self._spend = Spend()
+        self.left_out_tools = False
+        """Whether the request had tools that the provider runs. They might act a second time."""
 
     def run(self) -> ModelTurn:
         stack = copy(self._runtime.llm_middlewares)
@@ -83,6 +86,8 @@ class ReplayLayers:
 
     def network_calling(self, turn: Turn, call_next: Next[Turn]) -> None:
         turn.provider = self._provider or turn.provider
+        if has_tools(turn.request.params):
+            turn.request.params, self.left_out_tools = without_tools(turn.request.params), True
         for _ in range(MAX_CONTINUATIONS):
             turn.reply = reply = self._ask(turn.provider, turn.request)
             if reply.tool_calls or not is_paused(reply):

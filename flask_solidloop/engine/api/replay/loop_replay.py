@@ -50,7 +50,11 @@ class Replay:
     new: Spend = field(default_factory=Spend)
     departure: Departure | None = None
     error: str | None = None
-    note: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
 
 
 def replay(
@@ -71,7 +75,7 @@ def replay(
             history = instructions[turn.agent]
             history.was_handed_over = len(instructions) > 1
             history.checkpoint, history.entries = conversation.history_before(turn)
-            new = _ask(runtime, loop_id, turn.agent, history, choose)
+            new = _ask(runtime, report, turn.agent, history, choose)
             report.compared = number
             report.stored, report.new = report.stored + turn.did.spend, report.new + new.spend
             if kind := difference(turn.did, new, calls_only=calls_only):
@@ -90,7 +94,7 @@ def _todays_instructions(runtime: Runtime, agent: AnyAgent, report: Replay) -> L
         history = LoopHistory(sessions=todays_tools(agent, stored_sessions))
     is_computed = not isinstance(getattr_static(agent, "system_prompt"), str | None)
     if is_computed and all(overrides(type(agent), n) for n in ("on_mcp_session", "system_prompt")):
-        report.note = "It used the stored system prompt, since on_mcp_session does not run."
+        report.note("It used the stored system prompt, since on_mcp_session does not run.")
         history.system_prompt = stored_prompt
     else:
         with runtime.context_of(agent):
@@ -99,14 +103,18 @@ def _todays_instructions(runtime: Runtime, agent: AnyAgent, report: Replay) -> L
 
 
 def _ask(
-    runtime: Runtime, loop_id: int, name: str, history: LoopHistory, choose: ChooseProvider | None
+    runtime: Runtime, report: Replay, name: str, history: LoopHistory, choose: ChooseProvider | None
 ) -> ModelTurn:
     failed = 0
     while True:
         try:
-            with _agent_without_effects(runtime, loop_id, name) as agent:
+            with _agent_without_effects(runtime, report.loop_id, name) as agent:
                 provider = choose(setting(agent, "provider")) if choose else None
-                return ReplayLayers(runtime, agent, history, provider).run()
+                layers = ReplayLayers(runtime, agent, history, provider)
+                new = layers.run()
+                if layers.left_out_tools:
+                    report.note("The tools that the provider runs were left out.")
+                return new
         except ProviderError as error:
             if error.fault is not Fault.TRANSIENT or failed >= RETRIES:
                 raise
