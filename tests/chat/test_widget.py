@@ -33,6 +33,12 @@ PAGE = """<!doctype html><html lang="en" dir="{{ request.args.dir }}"><title>Sho
 <link rel="stylesheet" href="/shop.css">{{ solidloop_chat("/support", words=words) }}"""
 STYLES = """body { font-family: system-ui, sans-serif; --accent: light-dark(#2456d6, #8fb0ff) }
 solidloop-chat { --solidloop-accent: var(--accent) }"""
+BRIGHTNESS = """(element) => {
+    const canvas = new OffscreenCanvas(1, 1).getContext("2d");
+    canvas.fillStyle = getComputedStyle(element).backgroundColor;
+    canvas.fillRect(0, 0, 1, 1);
+    return canvas.getImageData(0, 0, 1, 1).data[1];
+}"""
 
 
 class Slot(BaseModel):
@@ -142,7 +148,10 @@ def test_a_conversation_with_questions_progress_and_approvals(site, model, shop)
     shop.button("Yes").click()
     expect(page.get_by_role("group")).to_contain_text("It cannot be undone.")
     page.set_viewport_size({"width": 360, "height": 740})
+    frame = page.locator(".frame")
+    light = frame.evaluate(BRIGHTNESS)
     page.emulate_media(color_scheme="dark")
+    assert (light > 200, frame.evaluate(BRIGHTNESS) < 60) == (True, True)
     shop.picture("phone")
     shop.button("Approve").press("Enter")
     expect(page.locator(".notice")).to_contain_text("Waiting for our staff")
@@ -161,6 +170,32 @@ def test_a_conversation_with_questions_progress_and_approvals(site, model, shop)
     page.on("dialog", lambda dialog: dialog.accept())
     shop.button("Delete: Thanks for the quick refund").click()
     expect(page.locator("nav li")).to_have_count(1)
+
+
+def test_a_double_click_does_not_approve_the_card_that_comes_next(site, model, shop):
+    model.says(call("cancel", number=1), call("cancel", number=2), "Done.")
+    shop.say("Cancel both")
+    shop.button("Approve").click()
+    expect(shop.page.locator(".card dd")).to_have_text("2")
+    shop.button("Approve").hover()
+    shop.page.mouse.down(click_count=2)
+    shop.page.mouse.up(click_count=2)
+    shop.button("Reject").click()
+    expect(shop.texts.last).to_have_text("Done.")
+    assert [made.status for made in shop.loop().tool_calls] == ["completed", "rejected"]
+
+
+def test_earlier_chats_come_a_page_at_a_time(model, shop, monkeypatch):
+    monkeypatch.setattr("flask_solidloop.web.chat.blueprint.CHATS_IN_A_PAGE", 2)
+    model.rule = lambda body: "Hello."
+    for number in range(3):
+        message = {"id": f"m{number}", "role": "user", "parts": [{"type": "text", "text": "Hi"}]}
+        posted = {"id": f"chat{number}", "messages": [message]}
+        assert shop.page.request.post(f"{shop.url}/support/chat", data=posted).ok
+    shop.page.reload()
+    expect(shop.page.locator("nav .open")).to_have_count(2)
+    shop.button("Show more").click()
+    expect(shop.page.locator("nav .open")).to_have_count(3)
 
 
 def test_a_models_html_scripts_and_remote_images_stay_text(model, shop):

@@ -64,6 +64,9 @@ class Chat extends HTMLElement {
     const main = h("div", { class: "main" }, this.transcript.element, this.transcript.announcer, this.composer.element);
     const onkeydown = ({ key }) => key === "Escape" && this.toggle.ariaExpanded === "true" && (this.#showChats(false), this.toggle.focus());
     this.frame = h("section", { class: "frame", "aria-label": words.title, hidden: true, onkeydown }, header, this.alert, this.chats.element, main);
+    // The second click of a double click would hit the next question's button, which nobody has read.
+    const ignoreRepeat = (event) => event.detail > 1 && event.target.closest("button") && (event.preventDefault(), event.stopPropagation());
+    this.frame.addEventListener("click", ignoreRepeat, { capture: true });
     const onload = () => ((this.frame.hidden = false), this.#show(this.#chat, { scrollToEnd: true }));
     const styles = h("link", { rel: "stylesheet", href: new URL("chat.css", import.meta.url), nonce: this.nonce, onload });
     this.attachShadow({ mode: "open" }).append(styles, this.frame);
