@@ -21,7 +21,7 @@ from flask_solidloop.store.models import Loop, Message
 from flask_solidloop.store.queries.chats import FROM_CHAT, of_subject, with_titles
 from flask_solidloop.store.queries.progress import LARGE_PAGE
 from flask_solidloop.store.states import Role
-from flask_solidloop.web.chat import actions, guard, posted, stream
+from flask_solidloop.web.chat import apply_post, guard, posted, stream
 from flask_solidloop.web.chat.accounts import Accounts
 from flask_solidloop.web.chat.options import ChatOptions
 from flask_solidloop.web.chat.transcript import Transcript, state_of
@@ -102,13 +102,13 @@ class ChatRequest:
         post = posted.read(options.uploads)
         self._args["chat_id"], is_users = post.chat_id, post.message["role"] == "user"
         if is_users:
-            loop = actions.post_message(
+            loop = apply_post.post_message(
                 runtime, options, self._subject, self._find(), post, self._url()
             )
         elif (loop := self._own()).frozen:
             raise chats.Refused("closed")
         else:
-            actions.post_decisions(runtime, options, self._subject, loop, post.message)
+            apply_post.post_decisions(runtime, options, self._subject, loop, post.message)
         transcript = self._transcript(loop)
         self._session.commit()
         if request.accept_mimetypes.best == "application/json":
