@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 from datetime import date, timedelta
+from decimal import Decimal
 
 import httpx
 import psutil
@@ -113,6 +114,26 @@ def test_a_customer_chats_and_answers_a_question_on_a_phone(page):
     refunded.scroll_into_view_if_needed()
     expect(refunded).to_be_in_viewport(ratio=1)
     assert page.evaluate("document.documentElement.scrollWidth") == 320
+
+
+@pytest.mark.parametrize("gap", [100, 300])
+def test_two_quick_clicks_on_send_refund_once(page, demo, gap):
+    def refunded():
+        return Decimal(demo.call_tool("find_order", number=1002)["structuredContent"]["refunded"])
+
+    before, held = refunded(), []
+    page.get_by_role("link", name="Ask support").click()
+    page.route("**/chat", lambda route: held.append(route))
+    say(page, "Refund $5 of order 1002")
+    page.wait_for_timeout(gap)
+    page.get_by_role("button", name="Send").click()
+    page.wait_for_timeout(gap)
+    until(lambda: page.wait_for_timeout(10) or held)
+    [post] = held
+    post.continue_()
+    said = ["Refund $5 of order 1002", "Refunded $5.00 of order 1002."]
+    expect(page.locator(".messages .text")).to_have_text(said)
+    assert refunded() == before + 5
 
 
 def test_a_review_appears_when_its_children_are_done(page):

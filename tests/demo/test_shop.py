@@ -1,6 +1,7 @@
 """The shop's rules, in this process. Its stand-in answers over HTTP, and jobs run inline."""
 
 import json
+from contextlib import suppress
 from datetime import date, timedelta
 from decimal import Decimal
 
@@ -11,14 +12,15 @@ from sqlalchemy import select
 
 from demo_app import create_app, services
 from demo_app.agents import AccountReview, Support
-from demo_app.extensions import db
+from demo_app.extensions import db, solidloop
 from demo_app.models import Customer, Order, Refund
 from demo_app.provider import CHOICES, real_provider
 from demo_app.seed import seed
 from demo_app.stand_in import rules, server
 from demo_app.stand_in.server import create_stand_in
-from flask_solidloop.testing import run_jobs
+from flask_solidloop.testing import run_jobs, skip_time
 from tests.demo.mcp_client import call_tool
+from tests.harness.site import Died
 
 
 @pytest.fixture(autouse=True)
@@ -76,6 +78,29 @@ def test_refunds_need_approval_once_they_add_up_to_more_than_fifty_dollars(shop)
     run_jobs()
     assert refunds() == [(50, None), (Decimal("0.01"), "staff")]
     assert db.session.get(Refund, 2).loop == loop
+
+
+@pytest.mark.parametrize("name", ["find_order", "refund"])
+def test_a_worker_that_dies_in_a_call_needs_nobody_and_refunds_once(shop, monkeypatch, name):
+    deaths = [Died]
+
+    def die_once(run, call_next):
+        call_next(run)
+        if run.tool_call.name == name and deaths:
+            raise deaths.pop()
+
+    monkeypatch.setattr(Support, "configure_tool_middlewares", lambda _, stack: stack.use(die_once))
+    loop = Support.start("Refund order 1001", subject=db.session.get(Customer, 1))
+    for _ in range(3):
+        db.session.commit()
+        with suppress(Died):
+            run_jobs()
+        skip_time(3600)
+        solidloop.reap()
+        for waiting in loop.pending_approvals:
+            waiting.approve(by="staff")
+    assert (deaths, loop.output) == ([], "Refunded $89.00 of order 1001.")
+    assert refunds() == [(89, "staff")]
 
 
 @pytest.mark.parametrize(
