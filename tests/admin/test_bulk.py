@@ -110,12 +110,14 @@ def test_a_locked_loop_is_named_and_the_rest_can_be_cancelled(site, admin, faili
         other.exec_driver_sql(f"SELECT FROM solid_loop.loops WHERE id = {loops[0].id} FOR UPDATE")
         apply_next_batch(site.runtime)
     assert "Under way: 2 of 3." in admin.page(page).text
+    site.solidloop.admin_auth(lambda request: "colleague@example.com")
     admin.act(f"{page}/cancel")
     apply_all(site)
 
     assert [loop.status for loop in loops] == ["failed", "queued", "failed"]
     text = admin.page(page).text
     assert "Cancelled: 2 of 3." in text
+    assert f"By {STAFF} Cancelled by colleague@example.com" in text
     assert f"1 left as they were #{loops[0].id} Another transaction keeps it locked." in text
 
 

@@ -1,4 +1,4 @@
-"""Resuming thousands of loops from the list, in Chromium, with workers on default settings."""
+"""Resuming thousands of loops from the list, in Chromium, with real workers."""
 
 import re
 

@@ -57,6 +57,8 @@ def test_an_operator_who_is_erased_loses_their_name(site, admin):
     site.solidloop.admin_auth(lambda request: site.db.session.get(site.Customer, person_id))
     admin.act(f"/loops/{loop.id}/pause")
     admin.act("/bulk/resume")
+    admin.act("/bulk/1/cancel")
     site.commit(site.solidloop.erase(person))
     names = "SELECT by FROM solid_loop.actions UNION ALL SELECT by FROM solid_loop.bulk_actions"
     assert site.sql(names) == [("[erased]",)] * 2
+    assert site.sql("SELECT cancelled_by FROM solid_loop.bulk_actions") == [("[erased]",)]

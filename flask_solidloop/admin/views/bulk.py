@@ -63,7 +63,7 @@ def confirm_bulk(bulk_id: int) -> ResponseReturnValue:
 
 @pages.post(f"/bulk/<{ID}:bulk_id>/cancel", right="control")
 def cancel_bulk(bulk_id: int) -> ResponseReturnValue:
-    actions.finish(db().connection(), found(BulkAction, bulk_id).id)
+    actions.finish(db().connection(), found(BulkAction, bulk_id).id, cancelled_by=visitor())
     return done(url_for(".bulk", bulk_id=bulk_id))
 
 

@@ -35,6 +35,7 @@ class BulkAction(Base):
     id: Mapped[Id]
     verb: Mapped[str]
     by: Mapped[str]
+    cancelled_by: Mapped[str | None]
     tenants: Mapped[list[str] | None] = mapped_column(ARRAY(sa.Text))
     """Those of the operator who chose the loops. `None` is all."""
     filters: Mapped[dict[str, str]] = mapped_column(JSONB)

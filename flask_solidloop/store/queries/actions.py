@@ -59,9 +59,11 @@ def finish_batch(
         finish(connection, taken.id)
 
 
-def finish(connection: sa.Connection, bulk_id: int) -> None:
+def finish(connection: sa.Connection, bulk_id: int, cancelled_by: str | None = None) -> None:
     unfinished = bulk_table.update().where(_bulk.id == bulk_id, _bulk.finished_at.is_(None))
-    connection.execute(unfinished.values(finished_at=NOW, due_at=None, loop_ids=[]))
+    connection.execute(
+        unfinished.values(finished_at=NOW, cancelled_by=cancelled_by, due_at=None, loop_ids=[])
+    )
 
 
 def confirm(connection: sa.Connection, bulk_id: int, by: str) -> bool:

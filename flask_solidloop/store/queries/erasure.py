@@ -45,8 +45,9 @@ def erase(connection: sa.Connection, subjects: Subjects, names: Sequence[str]) -
             calls.table.update().where(_is_among(person, names)).values({person: ERASED})
         )
     connection.execute(events.table.update().where(_asked_by(names)).values(by=ERASED))
-    for table in actions.bulk_table, actions.table:
-        connection.execute(table.update().where(table.c.by.in_(names)).values(by=ERASED))
+    for operator in *actions.bulk_table.c["by", "cancelled_by"], actions.table.c.by:
+        named = sa.update(operator.table).where(operator.in_(names))
+        connection.execute(named.values({operator: ERASED}))
     return erased
 
 
