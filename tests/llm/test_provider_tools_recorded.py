@@ -22,6 +22,8 @@ EXCHANGES = {
     for path in (sorted(Path(FOLDER).parent.glob("provider-tools/*/*.json")) if FOLDER else [])
 }
 FOLLOW_UPS = [n for n, each in EXCHANGES.items() if each["turn"] and n != "responses_citations.1"]
+# Their client left out blocks of the reply, so ours are compared with the reply itself.
+ABRIDGED = ["responses_file_search.1", "responses_tool_search.1"]
 SOURCES = ["web_search_call.action.sources"]  # That one is the host's to ask for.
 
 pytestmark = pytest.mark.skipif(not EXCHANGES, reason="set SOLIDLOOP_RECORDINGS")
@@ -166,6 +168,19 @@ def by_the_model(history):
     return [item for item in history if (item.get("role") or item.get("type")) not in others]
 
 
+def outline(history):
+    """The model's blocks in order, each as its kind, its ids and its signature."""
+    marks = ("id", "tool_use_id", "signature", "thoughtSignature", "encrypted_content")
+    found = []
+    for item in by_the_model(history):
+        inner = item.get("parts") or item.get("content")
+        for block in inner if isinstance(inner, list) and "type" not in item else [item]:
+            kind = block.get("type") or sorted(block.keys() - {"thoughtSignature"})
+            own = {leaf for leaf in leaves(block) if len(leaf[0]) <= 2 and leaf[0][-1] in marks}
+            found.append((kind, own))
+    return found
+
+
 @pytest.mark.parametrize("name", FOLLOW_UPS)
 def test_the_next_request_carries_what_the_accepted_one_did(name):
     exchange = EXCHANGES[name]
@@ -182,6 +197,10 @@ def test_the_next_request_carries_what_the_accepted_one_did(name):
     # That client sends text as a string, and makes up a call_id that the API left null.
     assert {path for path, _ in missing} <= {("content",), ("call_id",)}
     assert {text for path, text in missing if path == ("content",)} <= {t for _, t in leaves(ours)}
+    blocks = (
+        json.loads(earlier["response"]["body"])["output"] if name in ABRIDGED else accepted[key]
+    )
+    assert outline(ours[key]) == outline(blocks) != []
     for shared in "container", "include":
         assert leaves(accepted.get(shared)) - leaves(ours.get(shared)) <= leaves(SOURCES)
     if "toolConfig" in accepted:
