@@ -55,14 +55,20 @@ def python_for(account):
 
 
 class Newcomer(ExitStack):
-    def __init__(self, requirements, account):
+    def __init__(self, requirements, account, by_pip=None):
+        """uv installs `requirements`. The new environment's own pip installs `by_pip`, alone."""
         super().__init__()
         python = python_for(account)
         # Not pytest's folder, which is closed to other users. The space is on purpose.
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(" project", dir="/tmp")))
         self.account = account
         venv = self.folder / ".venv"
-        uv("venv", "--python", python, venv)
+        if by_pip:
+            subprocess.run([python, "-m", "venv", venv], check=True)
+            options = ["--quiet", "--no-deps", "--no-compile"]
+            subprocess.run([venv / "bin/pip", "install", *options, by_pip], check=True)
+        else:
+            uv("venv", "--python", python, venv)
         uv("pip", "install", "--python", venv, *requirements)
         [self.packages] = venv.glob("lib/python*/site-packages")
         self.env = {"PATH": f"{venv}/bin:{os.defpath}", "HOME": str(self.folder)}

@@ -7,10 +7,13 @@ import shutil
 import httpx
 import pytest
 
+from demo_app.services import serve
 from flask_solidloop.testing import call
-from tests.docs.pages import blocks, save_files
+from tests.docs.pages import ROOT, blocks, save_files
 from tests.harness.waiting import until
 from tests.install.newcomer import Newcomer, ordinary_account, publish, uv
+from tests.llm.bodies import history_in, results_in
+from tests.llm.openai_server import create_openai
 
 pytestmark = [
     pytest.mark.slow,
@@ -30,8 +33,10 @@ def clone(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def with_git(clone):
-    """Whoever runs the tests, which may be root."""
-    with Newcomer([f"flask-solidloop @ git+file://localhost{clone}"], account={}) as newcomer:
+    """Whoever runs the tests, which may be root, with the pip that their Python came with."""
+    [line] = re.findall(r'pip install "(.+ @ git\+.+)"', (ROOT / "docs/tutorial.md").read_text())
+    dependencies = ["--requirements", clone / "pyproject.toml"]
+    with Newcomer(dependencies, {}, by_pip=line.replace("/path/to/clone", str(clone))) as newcomer:
         yield newcomer
 
 
@@ -61,27 +66,30 @@ def test_a_wheel_and_a_git_url_install_the_same_files(with_wheel, with_git):
     }
 
 
-def test_the_example_in_the_readme_answers_from_its_tool(with_git, empty_url, model):
-    user = with_git
+def test_the_example_in_the_readme_answers_from_its_tool(with_git, empty_url):
+    user, openai = with_git, create_openai()
+    address = user.enter_context(serve(openai, port=0))
     save_files("README.md", user.folder)
-    user.env |= {"FLASK_SQLALCHEMY_DATABASE_URI": empty_url, "OPENAI_BASE_URL": model.url}
-    model.says(call("find_order", number=7), "It has shipped.")
+    user.env |= {"FLASK_SQLALCHEMY_DATABASE_URI": empty_url, "OPENAI_BASE_URL": f"{address}/v1"}
 
     user.run("flask solidloop upgrade")
     worker, web = user.begin("exec flask solidloop worker"), user.begin("flask run --debug -p 0")
     site = web.shows(SERVING)[1]
-    ticket = httpx.post(f"{site}/tickets", data={"question": "Where is order 7?"}, timeout=60)
+    ticket = httpx.post(f"{site}/tickets", data={"question": "Where is 1001?"}, timeout=60)
     assert ticket.json() == {"loop": 1}
 
-    until(lambda: "It has shipped." in httpx.get(f"{site}/solidloop/loops/1").text, 120)
-    assert json.loads(model.requests[1]["messages"][-1]["content"])["status"] == "shipped"
+    until(lambda: "It says " in httpx.get(f"{site}/solidloop/loops/1").text, 120)
+    [(_, result)] = results_in(history_in(openai.seen[-1][2]))
+    assert json.loads(result) == {"number": 1001, "status": "shipped"}
+    statuses = [(path, status) for path, status, _ in openai.seen]
+    assert statuses == [("completions", 400), ("responses", 200), ("responses", 200)]
     worker.press_ctrl_c()
     assert "Traceback" not in worker.ends()
 
 
 def test_the_tutorial_gives_a_running_agent_and_its_admin(with_wheel, model):
     user = with_wheel
-    _install, database, tables, try_it, work, serve, ask, read, ask_for_refund = (
+    _install, database, tables, try_it, work, run_web, ask, read, ask_for_refund = (
         block.source for block in blocks("docs/tutorial.md", "sh")
     )
     (user.folder / ".env").write_text(f"OPENAI_BASE_URL={model.url}\n")
@@ -92,7 +100,7 @@ def test_the_tutorial_gives_a_running_agent_and_its_admin(with_wheel, model):
     postgres.shows("PostgreSQL is running")
     user.run(tables)
     assert "Hello from the terminal." in user.run(try_it)
-    worker, web = user.begin(f"exec {work}"), user.begin(serve.replace("8000", "0"))
+    worker, web = user.begin(f"exec {work}"), user.begin(run_web.replace("8000", "0"))
     site = web.shows(SERVING)[1]
 
     def curl(command):
