@@ -66,7 +66,10 @@ def refund() -> str:
     return "Refunded."
 
 
-@tools.tool(key=lambda arguments, ctx: f"invoice:{arguments['invoice']}")
+@tools.tool(
+    requires_approval=app.config.get("APPROVES_PAYMENTS", False),
+    key=lambda arguments, ctx: f"invoice:{arguments['invoice']}",
+)
 def pay(invoice: int, bank: str) -> str:
     """Waits until the file `bank`.open exists."""
     with open(bank, "a") as payments:
