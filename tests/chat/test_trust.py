@@ -1,6 +1,7 @@
 """What a customer cannot read, change or make the server do."""
 
 import base64
+import io
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -255,6 +256,20 @@ def test_bad_posts_start_nothing_and_say_why(site, serve, body, status, told):
     response = customer.post(**body)
     assert (response.status_code, response.mimetype, customer.loop) == (status, "text/plain", None)
     assert told in response.text
+
+
+@pytest.mark.parametrize(("is_chunked", "read"), [(False, 0), (True, 4 * 2**20 + 1)])
+def test_a_body_over_4_mib_is_refused_without_being_read_whole(site, serve, is_chunked, read):
+    customer = serve(site.agent())
+    data = json.dumps({"id": "one", "messages": [user("Hi")]}).encode().ljust(8 * 2**20)
+    body = io.BytesIO(data)
+    environ = {"wsgi.input": body, "wsgi.input_terminated": is_chunked}
+    environ["CONTENT_LENGTH"] = "" if is_chunked else str(len(data))
+    response = customer.http.post(
+        "/support/chat", environ_overrides=environ, content_type="application/json"
+    )
+    assert (response.status_code, body.tell(), customer.loop) == (413, read, None)
+    assert "4 MiB" in response.text
 
 
 def test_uploads_are_served_back_harmless_and_outlast_an_edit(site, serve):
