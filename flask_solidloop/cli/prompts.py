@@ -2,8 +2,10 @@
 
 import getpass
 import json
+from datetime import UTC
 
 import click
+import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from flask_solidloop.cli.terminal import Terminal, escape_controls
@@ -12,6 +14,7 @@ from flask_solidloop.mcp.question_form import Field, answer_from, fields_of
 from flask_solidloop.mcp.questions import Question
 from flask_solidloop.store.host_session import commit_keeping_rows
 from flask_solidloop.store.models import Loop, ToolCall
+from flask_solidloop.store.queries import calls
 
 
 def prompt_for(session: Session, loop: Loop, terminal: Terminal) -> bool:
@@ -30,6 +33,15 @@ def prompt_for(session: Session, loop: Loop, terminal: Terminal) -> bool:
     return True
 
 
+def approval_deadline(session: Session, call: ToolCall) -> str | None:
+    """A sentence that says when `approval_timeout` rejects the call, if it ever does."""
+    at = session.scalar(sa.select(calls.table.c.expires_at).filter_by(id=call.id))
+    if at is None:
+        return None
+    what = "the answer" if call.is_answer else call.name
+    return f"If nobody decides, {what} is rejected at {at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC."
+
+
 def _approve(session: Session, call: ToolCall, by: str, terminal: Terminal) -> None:
     arguments = json.dumps(call.arguments, indent=2, ensure_ascii=False)
     what = "The answer is held." if call.is_answer else f"{call.name} needs approval: {arguments}"
@@ -37,6 +49,7 @@ def _approve(session: Session, call: ToolCall, by: str, terminal: Terminal) -> N
     lines += [call.preview and f"{'Now it is: ' if call.earlier_preview else ''}{call.preview}"]
     unread = call.messages_since
     lines += [f"The user has written since: {message.text}" for message in unread]
+    lines += [approval_deadline(session, call)]
     terminal.note("\n".join(filter(None, lines)), "yellow")
     commit_keeping_rows(session)  # A person may take long, and decides on the call as it is shown.
     if not click.confirm("Approve it?", default=None, err=True):

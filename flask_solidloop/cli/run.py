@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from flask.cli import with_appcontext
 
 from flask_solidloop.cli.agent_name import find_agent
-from flask_solidloop.cli.prompts import prompt_for
+from flask_solidloop.cli.prompts import approval_deadline, prompt_for
 from flask_solidloop.cli.terminal import Terminal
 from flask_solidloop.engine.runtime import Runtime, current_runtime
 from flask_solidloop.engine.streaming.follow import follow
@@ -120,7 +120,8 @@ def _report(runtime: Runtime, loop_id: int, terminal: Terminal) -> int:
         terminal.note(f"{how}\n{loop.error or ''}".strip(), "red")
         return FAILED
     advice = f"Loop {loop_id} can be continued in the admin, with a worker running."
-    terminal.note("\n".join(filter(None, [how, loop.error, advice])), "yellow")
+    deadlines = [approval_deadline(runtime.db.session(), call) for call in loop.pending_approvals]
+    terminal.note("\n".join(filter(None, [how, loop.error, *deadlines, advice])), "yellow")
     return UNFINISHED
 
 

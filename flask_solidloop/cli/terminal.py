@@ -26,20 +26,22 @@ class Terminal:
         """A pipe cannot take back the text of a turn that fails, so it gets whole messages."""
         self._open: str | None = None
         """The kind of text in the unfinished line."""
+        self._texts: dict[int, str] = {}
+        """What was last written of each message, to say which one is withdrawn."""
         self._calls: dict[int, str] = {}
 
     def show(self, update: Update) -> None:
         data = update.data
         match update.event:
             case "reasoning":
-                self._write("reasoning", data["text"])
+                self._write("reasoning", data["message"], data["text"])
             case "text" if self._is_live:
-                self._write("text", data["text"])
+                self._write("text", data["message"], data["text"])
             case "message" if not self._is_live:
-                self._write("text", data["text"])
+                self._write("text", data["message"], data["text"])
                 self.end_line()
-            case "reset" if self._open:
-                self.note("(That text was withdrawn.)", "yellow")
+            case "reset" if text := self._texts.pop(data["message"], None):
+                self.note(_brief(f"This text was withdrawn: {text}"), "yellow")
             case "tool":
                 self._call(data)
             case "progress":
@@ -57,9 +59,11 @@ class Terminal:
             click.echo(err=self._open == "reasoning")
         self._open = None
 
-    def _write(self, kind: str, text: str) -> None:
+    def _write(self, kind: str, message_id: int, text: str) -> None:
         if kind != self._open:
             self.end_line()
+        earlier = self._texts.get(message_id, "") if self._open else ""
+        self._texts[message_id] = earlier + text
         self._open = kind
         if kind == "reasoning":
             click.secho(escape_controls(text), nl=False, err=True, dim=True)

@@ -1,16 +1,18 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
+from datetime import UTC
 from typing import Literal
 
 import pytest
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from flask_solidloop import CallContext, Hold, Loop, ToolError
+from flask_solidloop import CallContext, Hold, Loop, Refuse, ToolError
 from flask_solidloop.cli.terminal import Terminal
 from flask_solidloop.jobs import loop_worker
 from flask_solidloop.testing import call, script
@@ -191,3 +193,72 @@ def test_a_terminal_shows_progress_and_asks_questions_previews_and_held_answers(
     ):
         assert text in result.stderr
     assert json.loads(newest(site).tool_calls[0].result) == {"place": "work", "floor": 3}
+
+
+@pytest.mark.parametrize("is_interactive", [False, True])
+def test_an_approval_says_when_it_runs_out(site, monkeypatch, is_interactive):
+    site.tools.tool(lambda: "", name="refund", requires_approval=True)
+    module = sys.modules["flask_solidloop.cli.run"]
+    monkeypatch.setattr(module, "_is_interactive", lambda: is_interactive)
+    script(site.agent(approval_timeout=3600), call("refund"))
+    result = run(site, "Support", "Hi", input="")  # Nobody answers the prompt.
+    [(at,)] = site.sql("SELECT expires_at FROM solid_loop.tool_calls")
+    deadline = f"If nobody decides, refund is rejected at {at.astimezone(UTC):%F %T} UTC.\n"
+    assert deadline + ("Approve it?" if is_interactive else "Loop ") in result.stderr
+
+
+def test_a_rewind_names_the_finished_text_that_it_withdraws(site, model, monkeypatch):
+    def rewind():
+        until(lambda: "← look: Seen." in shown)
+        [(loop_id,)] = site.sql("SELECT id FROM solid_loop.loops")
+        site.elsewhere(loop_id, lambda loop: loop.rewind(loop.messages[0]))
+
+    shown, note = [], Terminal.note
+    monkeypatch.setattr(Terminal, "note", lambda *args: (shown.append(args[1]), note(*args)))
+    site.tools.tool(lambda: "Seen.", name="look", read_only=True)
+    site.agent(provider=model.provider())
+    model.says(["Let me look.", call("look")], [rewind, "Never shown."])
+    result = run(site, "Support", "Hi")
+    assert (result.exit_code, result.stdout) == (3, "Let me look.\n")
+    assert [line for line in shown if "withdrawn" in line] == [
+        "This text was withdrawn: Let me look."
+    ]
+
+
+def test_a_refused_prompt_shows_the_refusal(site):
+    def check_input(self, message):
+        raise Refuse("I cannot help with that.")
+
+    site.agent(check_input=check_input)
+    result = run(site, "Support", "Hi")
+    assert (result.exit_code, result.stdout) == (0, "I cannot help with that.\n")
+    assert "Completed: 0 turns" in result.stderr
+
+
+def test_a_hand_over_names_the_agent_that_goes_on(site):
+    billing = site.agent("Billing")
+    script(site.agent(mcps=[billing.as_tool("Bills.", hand_over=True)]), call("billing"))
+    script(billing, "Billing here.")
+    result = run(site, "Support", "Hi")
+    assert (result.exit_code, result.stdout) == (0, "Billing here.\n")
+    assert "← billing: The conversation has been handed over. You are Billing" in result.stderr
+
+
+def test_a_call_that_its_business_key_answers_says_so(site):
+    site.tools.tool(lambda: site.note("paid") or "Paid.", name="pay", key=lambda *_: "invoice:7")
+    script(site.agent(), call("pay"), "Done.", call("pay"), "Done.")
+    first, second = (run(site, "Support", "Hi") for _ in range(2))
+    assert "← pay: Paid.\n" in first.stderr
+    assert re.search(r"← pay: \[This was done earlier, .*\] Paid\.\n", second.stderr)
+    assert site.notes() == ["paid"]
+
+
+def test_it_waits_out_a_deferral_and_shows_what_came_instead(site):
+    @site.tools.tool
+    def track(ctx: CallContext):
+        ctx.defer(0.2, otherwise="No news.")
+
+    script(site.agent(), call("track"), "Nothing yet.")
+    result = run(site, "Support", "Hi")
+    assert (result.exit_code, result.stdout) == (0, "Nothing yet.\n")
+    assert "← track: No news.\n" in result.stderr

@@ -6,7 +6,7 @@ import pytest
 from flask import request
 from pydantic import BaseModel
 
-from flask_solidloop import InvalidTransition, Loop, Pause
+from flask_solidloop import CallContext, InvalidTransition, Loop, Pause
 from flask_solidloop.engine.streaming import follow
 from flask_solidloop.testing import call, script
 from flask_solidloop.web import sse
@@ -263,6 +263,31 @@ def test_a_stream_rests_while_a_person_is_needed_and_goes_on_after(site):
         site.worker()
         loop.wait(30)
     assert names(viewer.poll(site)) == ["tool", "text", "message", "end"]
+
+
+def test_progress_and_a_question_arrive_as_events(site):
+    gate = Gate()
+
+    @site.tools.tool
+    def book(ctx: CallContext):
+        ctx.progress("Booking", done=1, total=2)
+        gate.wait()
+        return ctx.ask("Today?", bool)
+
+    agent = site.agent()
+    script(agent, call("book"))
+    site.worker()
+    site.callback(gate.open)
+    loop = site.start(agent)
+    viewer = Poller(f"/{loop.id}?include=progress&include=questions")
+    reported = until(lambda: viewer.poll(site))
+    gate.open()
+    [asked] = loop.wait(30).pending_questions
+    assert reported == [
+        ("progress", {"call": asked.id, "message": "Booking", "done": 1, "total": 2})
+    ]
+    question = {"call": asked.id, "message": "Today?", "schema": {"type": "boolean"}, "error": None}
+    assert viewer.poll(site) == [("question", question), ("end", {})]
 
 
 def test_text_cannot_pass_for_an_event(site):
