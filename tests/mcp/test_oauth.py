@@ -1,5 +1,6 @@
 """Agents sign in to the official SDK's OAuth server."""
 
+import base64
 import logging
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -61,6 +62,17 @@ class Scene:
 
     def grants(self):
         return [name for (name,) in self.site.sql("SELECT principal FROM solid_loop.oauth_grants")]
+
+    def stored_and_shown(self, loop):
+        """Every table, every wire log, and the admin's pages about connections and `loop`."""
+        seen = [repr(self.site.sql(f"TABLE {t}")) for t in [*metadata.tables, "dramatiq.queue"]]
+        loops = self.site.db.session.scalars(sa.select(Loop))
+        seen += [e.request + e.response for each in loops for e in each.events]
+        for path in "connections", f"loops/{loop.id}", *(f"events/{e.id}" for e in loop.events):
+            page = self.get(f"/solidloop/{path}")
+            assert page.status_code == 200
+            seen.append(page.text)
+        return "".join(seen)
 
 
 @pytest.fixture
@@ -213,21 +225,9 @@ def test_no_secret_is_stored_logged_or_shown(scene, tracker, caplog):
     scene.allow(scene.ask().authorization_url)
     scene.connect(scene.ask(scene.two), scene.two)
 
-    seen = [caplog.text, refused.text]
-    seen += [
-        repr(scene.site.sql(f"TABLE {table}")) for table in [*metadata.tables, "dramatiq.queue"]
-    ]
-    seen += [
-        e.request + e.response
-        for each in scene.site.db.session.scalars(sa.select(Loop))
-        for e in each.events
-    ]
-    for path in "connections", f"loops/{loop.id}", *(f"events/{e.id}" for e in loop.events):
-        page = scene.get(f"/solidloop/{path}")
-        assert page.status_code == 200
-        seen.append(page.text)
+    seen = caplog.text + refused.text + scene.stored_and_shown(loop)
     assert len(tracker.secrets) > 8
-    assert [secret for secret in tracker.secrets if secret in "".join(seen)] == []
+    assert [secret for secret in tracker.secrets if secret in seen] == []
 
 
 def test_the_admin_shows_who_is_connected(scene, tracker):
@@ -297,7 +297,8 @@ def test_keys_of_its_own_outlast_the_secret_key(make_site, tracker):
     assert "too-short" not in str(raised.value)
 
 
-def test_your_own_client_stays_with_its_issuer(site, tracker):
+def test_your_own_client_stays_with_its_issuer(site, tracker, caplog):
+    caplog.set_level(logging.DEBUG, "flask_solidloop")
     tracker.clients["ours"] = OAuthClientInformationFull(
         client_id="ours",
         client_secret="our secret",
@@ -306,11 +307,17 @@ def test_your_own_client_stays_with_its_issuer(site, tracker):
         scope="issues",
     )
     scene = Scene(site, tracker, client_id="ours", client_secret="our secret")
-    assert scene.connect(scene.ask()).output == "Done."
+    loop = scene.connect(scene.ask())
+    assert loop.output == "Done."
     assert tracker.counts["register"] == 0
 
     site.sql("UPDATE solid_loop.oauth_registrations SET issuer = 'https://earlier.example'")
     assert "pass issuer=" in scene.ask(scene.two).error
+
+    seen = scene.stored_and_shown(loop) + caplog.text
+    forms = ["our secret", "our+secret", "our%20secret"]
+    forms += [base64.b64encode(f"ours:{form}".encode()).decode() for form in forms]
+    assert [secret for secret in forms + tracker.secrets if secret in seen] == []
 
 
 @pytest.mark.parametrize(
