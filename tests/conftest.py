@@ -1,5 +1,6 @@
 import pytest
 
+from tests.harness.clock import set_clock_speed
 from tests.harness.model import ModelServer
 from tests.harness.site import Site
 
@@ -9,6 +10,12 @@ pytest_plugins = ["flask_solidloop.testing.fixtures"]
 @pytest.fixture(autouse=True)
 def _push_request_context():
     """pytest-flask would push one context around a whole test, which hides a forgotten commit."""
+
+
+@pytest.fixture
+def still_clock(solidloop_database):
+    """Only `skip_time` moves the clock much, however slow the machine. It must precede `site`."""
+    set_clock_speed(solidloop_database, 0.001)
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import pytest
 
 from flask_solidloop import Budget, Finish, Price, Provider, Reply, Usage
 from flask_solidloop.testing import call, run_jobs, script, skip_time
+from tests.harness.waiting import until
 
 BUSY = httpx.Response(529, json={"error": {"message": "Overloaded"}})
 
@@ -15,6 +16,19 @@ def seconds_to_wait(loop):
     return (loop._due_at - loop.updated_at).total_seconds()
 
 
+def test_a_slow_run_of_jobs_leaves_its_own_retry_for_later(site):
+    def outlast_the_delay(body):
+        until(lambda: site.sql("SELECT FROM solid_loop.loops WHERE due_at < now() AND id = 1"))
+        return "Done."
+
+    agent = site.agent()
+    script(agent, BUSY, outlast_the_delay, "At last.")
+    retried, other = site.start(agent), site.start(agent)
+    run_jobs()
+    assert (retried.waiting_for, other.output) == ("retry", "Done.")
+
+
+@pytest.mark.usefixtures("still_clock")
 def test_retries_back_off_then_fall_back_then_fail_and_resume_continues(site):
     agent = site.agent(provider=Provider("first"), fallbacks=[Provider("second")], max_retries=2)
     model = script(agent, *[BUSY] * 6, "At last.")

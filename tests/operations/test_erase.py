@@ -35,6 +35,7 @@ def erase(site, subject):
     site.commit(site.solidloop.erase(subject))
 
 
+@pytest.mark.usefixtures("still_clock")
 def test_it_leaves_nothing_of_one_subject_and_all_of_another(site, ada, bob):
     @site.tools.tool(requires_approval=True)
     def refund() -> str: ...

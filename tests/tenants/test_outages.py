@@ -8,6 +8,8 @@ import pytest
 from flask_solidloop import Provider
 from flask_solidloop.testing import run_jobs, script, skip_time
 
+pytestmark = pytest.mark.usefixtures("still_clock")
+
 
 class Providers:
     """Answers for every model. Those in `down` fail, as do the API keys there."""

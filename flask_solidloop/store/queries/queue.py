@@ -150,9 +150,11 @@ def due_in_family(connection: sa.Connection, loop_id: int) -> list[Job]:
     return [Job(job_id, JobKind[kind], *ids) for job_id, kind, *ids in found]
 
 
-def due(connection: sa.Connection, queues: frozenset[Queue]) -> list[Any]:
-    """The messages of the jobs that may run now, the oldest first."""
-    jobs = sa.select(table.c.message).where(is_due(queues))
+def due(connection: sa.Connection, queues: frozenset[Queue], as_of: datetime) -> list[Any]:
+    """The messages of the jobs that have no delay, or were due at `as_of`, the oldest first."""
+    has_no_delay = table.c.queue_name.not_in([each.value for each in queues])
+    jobs = sa.select(table.c.message)
+    jobs = jobs.where(is_due(queues), has_no_delay | (table.c.available_at <= as_of))
     return list(connection.scalars(jobs.order_by(table.c.available_at, table.c.position)))
 
 
