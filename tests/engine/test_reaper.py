@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import pytest
 
 from flask_solidloop.engine.maintenance import reaper
@@ -90,6 +92,18 @@ def test_workers_get_a_lease_to_come_back_after_a_restart(make_site):
                 VALUES (gen_random_uuid(), 'web-1', 1, '{}', 1, '{}', now())""")
     skip_time(2 * 86_400)
     assert site.solidloop.reap() == []
+
+
+@pytest.mark.parametrize("is_urgent", [False, True])
+def test_after_anothers_pass_a_worker_makes_one_only_for_a_death(make_site, is_urgent):
+    site = make_site(reap_interval=3600)
+    site.solidloop.reap()
+    heartbeat, stopped = Mock(worker_id=None), Mock()
+    heartbeat.reap_now.wait.return_value = is_urgent
+    stopped.is_set.side_effect = [False, False, True]
+    before = site.sql("SELECT ran_at FROM solid_loop.last_reap")
+    reaper.keep_reaping(site.runtime, site.executor.semaphore, heartbeat, stopped)
+    assert (site.sql("SELECT ran_at FROM solid_loop.last_reap") != before) == is_urgent
 
 
 def test_the_command_prints_what_it_repaired_and_the_run_is_stored(site, loop):

@@ -6,7 +6,9 @@ from collections import namedtuple
 import psycopg
 import pytest
 
+from flask_solidloop.engine.maintenance.waker import wake_waiters
 from flask_solidloop.engine.runtime import history_cache
+from flask_solidloop.store.queries.loops import clock
 from flask_solidloop.testing import call, run_jobs, script
 
 Statement = namedtuple("Statement", "writes rows")
@@ -58,6 +60,14 @@ def test_a_calls_claim_and_commit_read_few_of_its_siblings(site, statements, too
         assert sum(each.rows for each in statements) < 20
     run_jobs()
     assert (loop.output, {made.attempts for made in loop.tool_calls}) == ("Done.", {1})
+
+
+def test_the_waker_leaves_the_statements_prepared(make_site):
+    site = make_site(SQLALCHEMY_ENGINE_OPTIONS={"pool_size": 1, "max_overflow": 0})
+    with site.runtime.engine.begin() as connection:
+        clock(connection)
+    wake_waiters(site.runtime)
+    assert site.sql("SELECT FROM pg_prepared_statements WHERE statement LIKE 'SELECT clock_%'")
 
 
 def test_the_history_cache_is_bounded_by_bytes(site, monkeypatch):

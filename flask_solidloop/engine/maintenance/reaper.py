@@ -11,7 +11,7 @@ from flask_solidloop.engine.state.change import Change
 from flask_solidloop.engine.state.commit import commit_change, never_retry
 from flask_solidloop.engine.steps.commit_semaphore import CommitSemaphore
 from flask_solidloop.mcp.results import error_result
-from flask_solidloop.store.queries import leases, live, orphans
+from flask_solidloop.store.queries import health, leases, live, orphans
 from flask_solidloop.store.queries.loops import LoopLocked
 from flask_solidloop.store.queries.orphans import Orphan, Problem
 from flask_solidloop.store.queries.rows import WORKER_LOST, CallbackRow, CallRow, LoopRow, WorkRow
@@ -36,15 +36,23 @@ def keep_reaping(
     """The body of a worker's reaper thread."""
     interval = runtime.settings.reap_interval
     while interval and not stopped.is_set():
-        heartbeat.reap_now.wait(interval)
+        is_urgent = heartbeat.reap_now.wait(interval)
         heartbeat.reap_now.clear()
         # If this worker has lost the database, so may the others: they get a lease to renew.
         if heartbeat.is_healthy and not stopped.is_set():
             try:
                 with semaphore.slot():
-                    reap(runtime, heartbeat.worker_id)
+                    if is_urgent or not _has_run_within(runtime, interval / 2):
+                        reap(runtime, heartbeat.worker_id)
             except Exception as error:
                 logger.warning("The reaper has to wait: %s", error.__cause__ or error)
+
+
+def _has_run_within(runtime: Runtime, seconds: float) -> bool:
+    """One pass serves the whole fleet, so more workers need make no more of them."""
+    with runtime.engine.begin() as connection:
+        age = health.seconds_since_reap(connection)
+    return age is not None and 0 <= age < seconds
 
 
 def _lock_and_repair(runtime: Runtime, orphan: Orphan, limits: tuple[float, float]) -> bool:

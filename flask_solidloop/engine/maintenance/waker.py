@@ -21,28 +21,31 @@ def wake_waiters(runtime: Runtime) -> float:
     """Make one pass. Returns the seconds until the next is due."""
     engine = runtime.engine.execution_options(isolation_level="READ COMMITTED")
     with Session(engine) as session:
-        business_keys.wake_waiters(session)
-        session.commit()
-        if (due_in := waitlists.seconds_to_next_check(session)) is None:
-            runtime.throttling.troubled_providers = frozenset()
-            return LONGEST_PAUSE
-        waitlists.wake_overdue(session)
-        lease, now = runtime.settings.lease_seconds, loops.clock(session.connection())
-        troubled = (
-            row for row in session.scalars(sa.select(Outage)) if outages.is_troubled(row, now)
-        )
-        runtime.throttling.troubled_providers = frozenset(row.key for row in troubled)
-        lost = limit_usage.keys_with_lost_slots(session, lease)
-        session.commit()
-        for limit in waitlists.lock(session, SharedLimit, lost) if lost else ():
-            limit_usage.free_lost_slots(session, limit, lease)
-            limit_waiters.check(session, limit)
-        session.commit()
-        if due_in <= 0:
-            _check_due(runtime, session)
-        raised_caps.wake_for_changed_caps(runtime, session)
-        due_in = waitlists.seconds_to_next_check(session)
+        due_in = _wake(runtime, session)
+        session.commit()  # On a rollback, psycopg drops the connection's prepared statements.
     return LONGEST_PAUSE if due_in is None else min(due_in, LONGEST_PAUSE)
+
+
+def _wake(runtime: Runtime, session: Session) -> float | None:
+    business_keys.wake_waiters(session)
+    session.commit()
+    if (due_in := waitlists.seconds_to_next_check(session)) is None:
+        runtime.throttling.troubled_providers = frozenset()
+        return None
+    waitlists.wake_overdue(session)
+    lease, now = runtime.settings.lease_seconds, loops.clock(session.connection())
+    troubled = (row for row in session.scalars(sa.select(Outage)) if outages.is_troubled(row, now))
+    runtime.throttling.troubled_providers = frozenset(row.key for row in troubled)
+    lost = limit_usage.keys_with_lost_slots(session, lease)
+    session.commit()
+    for limit in waitlists.lock(session, SharedLimit, lost) if lost else ():
+        limit_usage.free_lost_slots(session, limit, lease)
+        limit_waiters.check(session, limit)
+    session.commit()
+    if due_in <= 0:
+        _check_due(runtime, session)
+    raised_caps.wake_for_changed_caps(runtime, session)
+    return waitlists.seconds_to_next_check(session)
 
 
 def _check_due(runtime: Runtime, session: Session) -> None:
