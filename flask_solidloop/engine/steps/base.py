@@ -5,7 +5,6 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import replace
 from functools import cached_property, partial
 from threading import Lock, current_thread
 from typing import ClassVar, Generic, TypeVar, cast
@@ -24,7 +23,7 @@ from flask_solidloop.errors import SolidLoopError
 from flask_solidloop.mcp.methods import FAILURES
 from flask_solidloop.store import host_session
 from flask_solidloop.store.queries.loops import LoopLocked
-from flask_solidloop.store.queries.rows import CallRow, LoopRow, WorkRow
+from flask_solidloop.store.queries.rows import LoopRow, WorkRow
 from flask_solidloop.store.states import LoopStatus
 from flask_solidloop.store.transactions import is_transient, terminate
 
@@ -131,8 +130,6 @@ class Step(ABC, Generic[Row, Outcome]):
 
     def fence(self, change: Change, loop: LoopRow | None) -> tuple[LoopRow, Row]:
         """Return the locked loop and the step's row, or raise `ClaimLost`."""
-        if loop and isinstance(self.row, CallRow) and loop.version == self.loop.version:
-            change.add(replace(self.row))  # Nothing has changed since the claim, so it is not read.
         row = loop and change.row(self.row.job_kind, loop, self.row.id)
         if not loop or not row or row.claim != self.claim.token:
             raise ClaimLost

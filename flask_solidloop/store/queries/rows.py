@@ -183,11 +183,6 @@ class LoopRow(WorkRow):
         return self.reclaims
 
     @property
-    def version(self) -> tuple[int, datetime]:
-        """With the time, since a failover that loses commits gives revisions out again."""
-        return self.revision, self.updated_at
-
-    @property
     def lane(self) -> Lane:
         return lane_of(self.priority, self.tenant, self.agent)
 
