@@ -94,6 +94,7 @@ def test_over_a_rate_a_loop_waits_without_a_retry_or_a_message(site):
     assert [loop.status for loop in loops[2:]] == ["completed", "completed", "waiting"]
 
 
+@pytest.mark.usefixtures("still_clock")
 def test_waiters_go_by_priority_and_in_turn_before_a_newcomer(site):
     agent = site.agent(limits=[Limit("api", requests=1, per=10)])
     model = script(agent, *["Done."] * 7)
