@@ -32,6 +32,7 @@ class Worker:
         self._side_threads = SideThreads(self._executor, heartbeat, serves_all=True)
         self._resources = ExitStack()
         runtime.history_cache.max_loops = max(runtime.history_cache.max_loops, 2 * threads)
+        runtime.file_semaphore.threads = threads
 
         engine = self._resources.enter_context(runtime.side_engine(direct=True))
         self._broker = broker = Broker(engine, heartbeat.worker_id, self._usable_threads)

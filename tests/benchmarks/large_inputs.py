@@ -3,6 +3,7 @@
 python -m tests.benchmarks.large_inputs [NAME]...
 """
 
+import gc
 import json
 import os
 import resource
@@ -31,10 +32,15 @@ def images(count, size):
     return [Image(b"\x89PNG\r\n" + os.urandom(size - 6), "image/png") for _ in range(count)]
 
 
-def answering(site):
+def answering(site, seconds=0):
     """An agent whose model drops each request unread, so that only our own cost is measured."""
     reply = {"choices": [{"message": {"content": "Seen."}, "finish_reason": "stop"}]}
-    transport = httpx.MockTransport(lambda request: httpx.Response(200, json=reply))
+
+    def answer(request):
+        time.sleep(seconds)
+        return httpx.Response(200, json=reply)
+
+    transport = httpx.MockTransport(answer)
     return site.agent(provider=Provider("m", base_url="http://model.test/v1", transport=transport))
 
 
@@ -126,6 +132,22 @@ def turn_after(file_size):
     return prepare
 
 
+def turns_at_once(count):
+    def prepare(site, size):
+        # That limit would count the pages that each thread's heap has given back.
+        resource.setrlimit(resource.RLIMIT_DATA, (-1, -1))
+        agent, files = answering(site, seconds=1), images(count, size // count)
+        loops = [site.start(agent, files) for _ in range(16)]
+
+        def turns():
+            site.worker(threads=16)
+            assert [loop.wait(60).output for loop in loops] == ["Seen."] * 16
+
+        return turns
+
+    return prepare
+
+
 def result_of(file_size):
     def prepare(site, size):
         files = images(size, file_size)
@@ -177,6 +199,8 @@ INPUTS = {
     "small_images": (message_of(200), 5000),
     "screenshots": (turn_after(500_000), 80),
     "largest_history": (turn_after(32 * 2**20), 10),
+    "uploads_at_once": (turns_at_once(3), 60 * 2**20),
+    "screenshots_at_once": (turns_at_once(120), 60 * 2**20),
     "largest_result": (result_of(32 * 2**20), 10),
     "many_results": (result_of(20_000), 1000),
     "fork": (fork, 5000),
@@ -186,15 +210,18 @@ INPUTS = {
 
 def measure(url: str, name: str, size: int) -> None:
     """Print the CPU seconds of one input, and the process's peak megabytes."""
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, -1))
     resource.setrlimit(resource.RLIMIT_CPU, (CPU_CAP, CPU_CAP))
     with Site(url) as site:
         upgrade(site.runtime.engine)
         site.run(site.agent("WarmUp", provider=answering(site).provider))
+        gc.freeze()  # As a worker does.
         work = INPUTS[name][0](site, size)
         began = time.process_time()
         work()
-        print(time.process_time() - began, resource.getrusage(0).ru_maxrss / 1024)
+        seconds, peak = time.process_time() - began, resource.getrusage(0).ru_maxrss * 1024
+        assert peak < MEMORY_CAP, f"The peak was {peak >> 20} MB."
+        print(seconds, peak / 2**20)
 
 
 def in_a_process(server_url: str, name: str, size: int) -> list[float]:

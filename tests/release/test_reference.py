@@ -18,6 +18,7 @@ LIMITS = {
     "A message's files, together": "content:MAX_FILES_BYTES",
     "The files of a tool's result": "content:MAX_FILES_BYTES",
     "The files in one request": "content:MAX_FILES_BYTES",
+    "The files of a worker's running turns": "engine.runtime.file_semaphore:CAPACITY",
     "State, as JSON": "limits:LARGEST_JSON",
     "A key": "engine.api.inputs:LONGEST_KEY",
     "A title": "engine.api.inputs:LONGEST_TITLE",

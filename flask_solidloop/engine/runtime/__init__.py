@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 
 from flask_solidloop.agent import AnyAgent, agent_for, overrides
 from flask_solidloop.config import Settings
+from flask_solidloop.engine.runtime.file_semaphore import FileSemaphore
 from flask_solidloop.engine.runtime.history_cache import HistoryCache
 from flask_solidloop.engine.runtime.throttling_state import ThrottlingState
 from flask_solidloop.errors import ConfigurationError
@@ -49,6 +50,7 @@ class Runtime:
     default_transport: Callable[[], httpx.BaseTransport] | None = None
     """In a test, makes the transport of an agent that has none."""
     history_cache: HistoryCache = field(default_factory=HistoryCache)
+    file_semaphore: FileSemaphore = field(default_factory=FileSemaphore)
     shared_quirks: frozenset[str] = frozenset()
     """What one loop has learned about a model that holds for every loop."""
     verbs: Verbs = field(init=False)

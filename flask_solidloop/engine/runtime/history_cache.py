@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from flask_solidloop.store.queries import events, history, loops, sessions
 from flask_solidloop.store.queries.batch import resolved
 from flask_solidloop.store.queries.events import StoredRequest
-from flask_solidloop.store.queries.history import Entry
+from flask_solidloop.store.queries.history import Entry, Files
 from flask_solidloop.store.queries.rows import LoopRow
 from flask_solidloop.store.queries.sessions import SessionRow
 
@@ -35,6 +35,8 @@ class LoopHistory:
     checkpoint: Entry | None = None
     entries: list[Entry] = field(default_factory=list)
     """The messages that the checkpoint does not stand for."""
+    files: Files = field(default_factory=dict)
+    """Those that the last turn sent."""
 
     last_request: StoredRequest | None = None
     """The next request is logged as its difference from this one."""
@@ -46,7 +48,10 @@ class LoopHistory:
     def size(self) -> int:
         """About how many bytes it holds."""
         request = len(self.last_request.body) if self.last_request else 0
-        return self._tool_bytes + self._entry_bytes + request + len(self.system_prompt or "")
+        # Each file is also kept in Base64, once it has been sent.
+        files = sum(len(file.data) for file in self.files.values()) * 7 // 3
+        prompt = len(self.system_prompt or "")
+        return self._tool_bytes + self._entry_bytes + request + files + prompt
 
     def set_sessions(self, rows: list[SessionRow]) -> None:
         self.sessions = rows
@@ -93,15 +98,23 @@ class HistoryCache:
         self._lock = Lock()
 
     def copy_of(self, loop_id: int) -> LoopHistory:
-        """Return a copy, since what is read into it may yet be rolled back."""
+        """Return a copy, since what is read into it may yet be rolled back.
+
+        It has no files, so that a step that does not send them keeps none in memory.
+        """
         cached = self._by_loop.get(loop_id)
-        return replace(cached) if cached else LoopHistory()
+        return replace(cached, files={}) if cached else LoopHistory()
+
+    def files_of(self, loop_id: int) -> Files:
+        cached = self._by_loop.get(loop_id)
+        return cached.files if cached else {}
 
     def put(self, loop_id: int, loop_history: LoopHistory) -> None:
         with self._lock:
+            loop_history = replace(loop_history, files=loop_history.files or self.files_of(loop_id))
             self._drop(loop_id)
             if loop_history.size <= MAX_BYTES:
-                self._by_loop[loop_id] = replace(loop_history)
+                self._by_loop[loop_id] = loop_history
                 self.size += loop_history.size
             while len(self._by_loop) > self.max_loops or self.size > MAX_BYTES:
                 self._drop(next(iter(self._by_loop)))

@@ -1,14 +1,13 @@
 """Reads a loop's messages in the form that a model request takes."""
 
 from collections import deque
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any
+from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
-from flask_solidloop.content import MAX_FILES_BYTES, Content, attachments_of, text_of
+from flask_solidloop.content import MAX_FILES_BYTES, Document, Image, attachments_of, text_of
 from flask_solidloop.llm.chat import Call, ChatMessage, Citation, ProviderCall
 from flask_solidloop.store.models import attachments
 from flask_solidloop.store.queries import calls, messages
@@ -20,22 +19,29 @@ FILE_LEFT_OUT = (
     f"{MAX_FILES_BYTES >> 20} MiB of files. Ask for it again if you need it.]"
 )
 
+FileKey: TypeAlias = tuple[str | None, ...]
+"""A file's kind, digest, media type and name."""
+Files: TypeAlias = dict[FileKey, Image | Document]
+
 
 @dataclass(frozen=True, slots=True)
 class Entry:
     position: int
     message: ChatMessage
+    """It has only its text, until `with_files` adds the rest."""
     context_tokens: int
     """The size of the prompt with this reply, as the provider counted it. Zero if unknown."""
+    parts: list[Any] | None = None
+    """As they are stored, with a digest in the place of each file's bytes."""
+    file_sizes: tuple[int, ...] = ()
 
     @property
     def size(self) -> int:
         """About how many bytes it takes in memory."""
         message = self.message
-        # Each file is also kept in Base64, once it has been sent.
-        files = sum(len(part.data) for part in attachments_of(message.content)) * 7 // 3
         texts = [text_of(message.content), message.reasoning, str(message.native or "")]
-        return 500 + files + sum(map(len, texts + [call.arguments for call in message.tool_calls]))
+        texts += [str(self.parts or ""), *(call.arguments for call in message.tool_calls)]
+        return 500 + sum(map(len, texts))
 
 
 _message, _call = messages.table.c, calls.table.c
@@ -65,11 +71,10 @@ def extended(
     entries = list(earlier)
     caller = 0  # The index of the assistant's message that the next results belong to.
     rows = _ENTRIES.run(connection, {"loop_id": loop_id, "start": start})
-    stored_parts = [row[3] for row in rows if row[3]]
-    contents = iter(_load_files(connection, loop_id, entries, stored_parts) if stored_parts else ())
+    digests = [digest for row in rows for digest in attachments.digests_in(row[3] or ())]
+    sizes = attachments.sizes(connection, loop_id, digests) if digests else {}
     for position, role, text, parts, reasoning, native, ran, cited, tokens, *call, status in rows:
-        content = next(contents) if parts else text
-        message = ChatMessage(role.value, content, reasoning, native=native)
+        message = ChatMessage(role.value, text, reasoning, native=native)
         if ran or cited:
             message.provider_calls = tuple(ProviderCall(**each) for each in ran or ())
             message.citations = tuple(Citation(**each) for each in cited or ())
@@ -80,34 +85,50 @@ def extended(
             entries[caller].message.tool_calls += (message.answers,)
         else:
             caller = len(entries)
-        entries.append(Entry(position, message, tokens))
-    return entries
+        file_sizes = tuple(sizes[digest] for digest in attachments.digests_in(parts or ()))
+        entries.append(Entry(position, message, tokens, parts, file_sizes))
+    return _within_file_limit(entries) if digests else entries
 
 
-def _load_files(
-    connection: sa.Connection, loop_id: int, earlier: list[Entry], new: list[list[Any]]
-) -> list[Content]:
-    """The content of each `new` message. Files that must make room are replaced in `earlier`."""
-    stored = attachments.sizes(
-        connection, loop_id, (d for p in new for d in attachments.digests_in(p))
-    )
-    sizes = [[len(part.data) for part in attachments_of(e.message.content)] for e in earlier]
-    sizes += ([stored[digest] for digest in attachments.digests_in(parts)] for parts in new)
-    left_out, numbers = _how_many_to_leave_out(sizes), count()
+def file_parts(entries: list[Entry]) -> dict[FileKey, Any]:
+    """The stored part of each file, once."""
+    parts = (part for entry in entries for part in entry.parts or ())
+    return {_key(part): part for part in parts if not isinstance(part, str)}
 
-    def with_notes(parts: Sequence[Any]) -> list[Any]:
-        return [
+
+def read_files(connection: sa.Connection, loop_id: int, parts: dict[FileKey, Any]) -> Files:
+    files = attachments_of(attachments.load(connection, loop_id, list(parts.values())))
+    return dict(zip(parts, files, strict=True))
+
+
+def with_files(entries: list[Entry], files: Files) -> list[Entry]:
+    """The entries with the whole content of their messages."""
+
+    def whole(entry: Entry, parts: list[Any]) -> Entry:
+        content = [part if isinstance(part, str) else files[_key(part)] for part in parts]
+        return replace(entry, message=replace(entry.message, content=content))
+
+    return [whole(entry, entry.parts) if entry.parts else entry for entry in entries]
+
+
+def _key(part: dict[str, Any]) -> FileKey:
+    return tuple(part.values())
+
+
+def _within_file_limit(entries: list[Entry]) -> list[Entry]:
+    left_out, numbers = _how_many_to_leave_out([entry.file_sizes for entry in entries]), count()
+
+    def with_notes(entry: Entry, parts: list[Any]) -> Entry:
+        kept = [
             p if isinstance(p, str) or next(numbers) >= left_out else FILE_LEFT_OUT for p in parts
         ]
+        gone = len(entry.file_sizes) - len(attachments.digests_in(kept))
+        return replace(entry, parts=kept, file_sizes=entry.file_sizes[gone:])
 
-    for index, entry in enumerate(earlier):
-        if left_out and sizes[index]:
-            message = replace(entry.message, content=with_notes(entry.message.content))
-            earlier[index] = replace(entry, message=message)
-    return [attachments.load(connection, loop_id, with_notes(parts)) for parts in new]
+    return [with_notes(e, e.parts) if left_out and e.parts else e for e in entries]
 
 
-def _how_many_to_leave_out(sizes_by_message: list[list[int]]) -> int:
+def _how_many_to_leave_out(sizes_by_message: list[tuple[int, ...]]) -> int:
     """At the limit the oldest files go, down to half of it, so a prompt's start seldom changes."""
     kept, total, left_out = deque[int](), 0, 0
     for sizes in sizes_by_message:

@@ -1,5 +1,7 @@
 """One model turn, from its claim to its commit."""
 
+import math
+import time
 from copy import copy
 from dataclasses import replace
 
@@ -9,7 +11,7 @@ from flask_solidloop.engine.runtime.agent_settings import TurnSettings
 from flask_solidloop.engine.runtime.logs import logger
 from flask_solidloop.engine.state import transitions
 from flask_solidloop.engine.state.change import Change
-from flask_solidloop.engine.steps.base import Step
+from flask_solidloop.engine.steps.base import ClaimLost, Step
 from flask_solidloop.engine.steps.mcp_log import McpLog
 from flask_solidloop.engine.steps.turn import checks, decide
 from flask_solidloop.engine.steps.turn.admission import Admission
@@ -27,7 +29,7 @@ from flask_solidloop.engine.steps.turn.outcome import (
 from flask_solidloop.errors import Pause, Postpone
 from flask_solidloop.middleware.stack import holds_text
 from flask_solidloop.middleware.turn import Turn
-from flask_solidloop.store.queries import charges
+from flask_solidloop.store.queries import charges, history
 from flask_solidloop.store.queries.rows import LoopRow
 from flask_solidloop.store.states import Reason
 from flask_solidloop.store.transactions import is_transient
@@ -42,6 +44,31 @@ class TurnStep(Step[LoopRow, TurnOutcome]):
         self._mcp_log = McpLog(self.loop.id)
 
     def work(self) -> TurnOutcome:
+        entries = self.history.entries
+        if not any(entry.parts for entry in entries):
+            return self._take_turn()
+        self.deadline = math.inf  # Its time counts from the end of its wait.
+        size = sum(sum(entry.file_sizes) for entry in entries)
+        with self.runtime.file_semaphore.hold(self, size):
+            self.started = time.monotonic()
+            self.deadline = self.started + self.default_timeout
+            if self.cancelled:
+                raise ClaimLost
+            self._load_files()
+            return self._take_turn()
+
+    def _load_files(self) -> None:
+        """Put the files into the history. Only those that are not cached are read."""
+        parts = history.file_parts(self.history.entries)
+        cached = self.runtime.history_cache.files_of(self.loop.id)
+        files = {key: cached[key] for key in parts if key in cached}
+        if unread := {key: part for key, part in parts.items() if key not in files}:
+            with self.semaphore.slot(), self.runtime.engine.connect() as connection:
+                files |= history.read_files(connection, self.loop.id, unread)
+        self.history.files = files
+        self.history.entries = history.with_files(self.history.entries, files)
+
+    def _take_turn(self) -> TurnOutcome:
         if subject_is_deleted(self.agent):
             return Failed(Reason.SUBJECT_DELETED, failures.SUBJECT_DELETED)
         loop, draft, settings = self.loop, self.draft, TurnSettings.of(self.agent)
@@ -93,7 +120,8 @@ class TurnStep(Step[LoopRow, TurnOutcome]):
         if late:
             self.draft.store_text(change)
         else:
-            self.runtime.history_cache.put(loop.id, replace(self.history, last_request=request))
+            cached = replace(self.history, entries=self.claim.history.entries, last_request=request)
+            self.runtime.history_cache.put(loop.id, cached)
 
     @property
     def has_charges(self) -> bool:
