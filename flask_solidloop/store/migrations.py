@@ -10,6 +10,7 @@ It may be cut off and run again, so its statements say IF NOT EXISTS.
 import time
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import alembic.op
 import sqlalchemy as sa
@@ -100,7 +101,7 @@ def upgrade_schema(revision: str) -> None:
 
 def _apply(engine: sa.Engine, script: Script) -> bool:
     """False if the database already has this revision, perhaps from a racing upgrade."""
-    with engine.execution_options(isolation_level="READ COMMITTED").begin() as connection:
+    with _connect(engine, "READ COMMITTED") as connection:
         _take_turn(connection)
         if script.revision <= (current_revision(connection) or ""):
             return False
@@ -115,14 +116,28 @@ def _apply(engine: sa.Engine, script: Script) -> bool:
             connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
             _apply_outside(engine, script)
         _context(connection).stamp(history(), script.revision)
+        connection.commit()
         return True
 
 
 def _apply_outside(engine: sa.Engine, script: Script) -> None:
-    with engine.execution_options(isolation_level="AUTOCOMMIT").connect() as outside:
+    with _connect(engine, "AUTOCOMMIT") as outside:
         for index in abandoned_indexes(outside):  # IF NOT EXISTS would take it for finished.
             outside.exec_driver_sql(f"DROP INDEX CONCURRENTLY {index}")
         script.module.upgrade(Operations(_context(outside)))
+
+
+def _connect(engine: sa.Engine, isolation_level: str) -> sa.Connection:
+    """It prepares nothing, and so is not returned to the pool.
+
+    A script of several statements cannot be prepared, and a prepared query keeps its snapshot
+    after it has run, which a concurrent index would wait for.
+    """
+    connection = engine.execution_options(isolation_level=isolation_level).connect()
+    driver: Any = connection.connection.driver_connection
+    driver.prepare_threshold = None
+    connection.detach()
+    return connection
 
 
 def _take_turn(connection: sa.Connection) -> None:
@@ -131,6 +146,7 @@ def _take_turn(connection: sa.Connection) -> None:
     while not connection.exec_driver_sql(
         f"SELECT pg_try_advisory_xact_lock({UPGRADE_LOCK})"
     ).scalar():
+        connection.rollback()  # So that it is not idle in a transaction while it waits.
         time.sleep(0.1)
 
 

@@ -61,7 +61,8 @@ def sleep_before_retry(error: BaseException, attempt: int) -> None:
 
 def disable_timeouts(connection: sa.Connection) -> None:
     """Let the rest of this transaction wait for locks, whatever limits the host has set."""
-    connection.exec_driver_sql("SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0")
+    connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
+    connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
 
 
 def holder_of(error: sa.exc.DBAPIError) -> str:

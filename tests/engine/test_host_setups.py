@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from flask_solidloop import CallContext, InvalidTransition, Loop
 from flask_solidloop.testing import call, run_jobs, script, skip_time
+from tests.harness.model import Gate
 from tests.harness.waiting import until
 
 
@@ -52,6 +53,31 @@ def test_an_atomic_tool_may_close_the_session(site, ending):
     script(agent, call("pay"), "Done.")
     site.run(agent)
     assert site.notes() == ["committed", "left open"]
+
+
+def test_a_host_may_have_every_statement_prepared(make_site, model, caplog):
+    site = make_site(SQLALCHEMY_ENGINE_OPTIONS={"connect_args": {"prepare_threshold": 0}})
+    gate = Gate()
+
+    @site.tools.tool(atomic=True)
+    def pay():
+        site.note("paid")
+        gate.wait()
+
+    model.says(call("pay"), [hangs := Gate(), "Never."])
+    loop = site.start(site.agent(provider=model.provider()))
+    worker = site.worker()
+    gate.reached()
+    loop.update_state(locked=True)
+    gate.open()
+    until(lambda: any(step.has_waited_for_lock for step in list(worker._executor.steps)))
+    site.until_blocked()
+    site.commit()
+    hangs.reached()
+    site.commit(loop.stop())
+    until(hangs.hung_up.is_set)  # The heartbeat has found the claim gone.
+    assert site.notes() == ["paid"]
+    assert "multiple commands" not in caplog.text
 
 
 def test_a_lock_that_outlasts_statement_timeout_costs_no_result(make_site):

@@ -90,12 +90,24 @@ def test_the_jobs_of_a_host_that_already_has_the_queue_are_kept(empty):
     assert column(empty, "SELECT queue_name FROM dramatiq.queue") == ["mail"]
 
 
-@pytest.mark.parametrize("isolation", ["READ COMMITTED", "SERIALIZABLE", "AUTOCOMMIT"])
+@pytest.mark.parametrize(
+    ("isolation", "driver"),
+    [
+        ("READ COMMITTED", {}),
+        ("READ COMMITTED", {"prepare_threshold": 0}),
+        ("SERIALIZABLE", {}),
+        ("AUTOCOMMIT", {}),
+    ],
+)
 def test_racing_upgrades_apply_each_revision_once_even_a_concurrent_index(
-    empty_url, release, isolation
+    empty_url, release, isolation, driver
 ):
-    release(INDEX)
-    engine = sa.create_engine(empty_url, poolclass=sa.NullPool, isolation_level=isolation)
+    # Long enough for psycopg to prepare the poll of the others, which would keep a snapshot.
+    release(INDEX.replace("(op):", "(op):\n    op.execute('SELECT pg_sleep(1.5)')"))
+    connect_args = {"options": "-c lock_timeout=20s", **driver}  # So that a deadlock ends.
+    engine = sa.create_engine(
+        empty_url, poolclass=sa.NullPool, isolation_level=isolation, connect_args=connect_args
+    )
     with ThreadPoolExecutor(4) as pool:
         applied = [revision for each in pool.map(upgrade, [engine] * 4) for revision in each]
     assert sorted(applied) == [script.revision for script in migrations.revisions()]

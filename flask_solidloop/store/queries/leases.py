@@ -109,7 +109,8 @@ def renew(
 def current_claims(connection: sa.Connection, rows: Collection[WorkRow]) -> set[UUID | None]:
     """The tokens that these rows hold now. The connection must be in autocommit."""
     ids = {work.name: [row.id for row in rows if row.table is work] for work in _CLAIMABLE}
-    connection.exec_driver_sql("BEGIN; SET LOCAL lock_timeout = '100ms'")
+    connection.exec_driver_sql("BEGIN")
+    connection.exec_driver_sql("SET LOCAL lock_timeout = '100ms'")
     try:
         return set(connection.scalars(_CLAIMS, ids))
     except sa.exc.OperationalError as error:
