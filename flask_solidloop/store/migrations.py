@@ -10,7 +10,6 @@ It may be cut off and run again, so its statements say IF NOT EXISTS.
 import time
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import alembic.op
 import sqlalchemy as sa
@@ -20,6 +19,7 @@ from alembic.script import Script, ScriptDirectory
 
 from flask_solidloop.errors import ConfigurationError
 from flask_solidloop.store.models import SCHEMA
+from flask_solidloop.store.transactions import driver_of
 
 VERSION_TABLE = "solid_loop_version"
 UPGRADE_LOCK = int.from_bytes(b"solidlp")
@@ -134,8 +134,7 @@ def _connect(engine: sa.Engine, isolation_level: str) -> sa.Connection:
     after it has run, which a concurrent index would wait for.
     """
     connection = engine.execution_options(isolation_level=isolation_level).connect()
-    driver: Any = connection.connection.driver_connection
-    driver.prepare_threshold = None
+    driver_of(connection).prepare_threshold = None
     connection.detach()
     return connection
 

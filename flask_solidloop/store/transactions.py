@@ -59,6 +59,11 @@ def sleep_before_retry(error: BaseException, attempt: int) -> None:
     time.sleep(min(0.05 * 2 ** min(attempt, 5), 1) * random.uniform(0.5, 1))
 
 
+def driver_of(connection: sa.Connection) -> psycopg.Connection[Any]:
+    """The psycopg connection under SQLAlchemy's."""
+    return cast("psycopg.Connection[Any]", connection.connection.dbapi_connection)
+
+
 def disable_timeouts(connection: sa.Connection) -> None:
     """Let the rest of this transaction wait for locks, whatever limits the host has set."""
     connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
@@ -86,7 +91,7 @@ def deleting(connection: sa.Connection, what: str) -> Iterator[None]:
 def terminate(connection: sa.Connection) -> None:
     """End another thread's connection, and so its locks. It works through PgBouncer too."""
     with suppress(sa.exc.SQLAlchemyError, psycopg.Error):
-        driver = cast("psycopg.Connection[Any]", connection.connection.dbapi_connection)
+        driver = driver_of(connection)
         connection.detach()  # Or its thread might return it to the pool, and another take it.
         try:
             driver.cancel_safe(timeout=2)  # The server reads no socket while a statement runs.

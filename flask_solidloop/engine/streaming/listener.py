@@ -5,15 +5,15 @@ import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from threading import Condition, Lock, Semaphore, Thread
-from typing import Any, Self, cast
+from typing import Self, cast
 
-import psycopg
 import sqlalchemy as sa
 
 from flask_solidloop.engine.runtime import Runtime
 from flask_solidloop.engine.runtime.logs import logger
 from flask_solidloop.store.queries import live
 from flask_solidloop.store.queries.progress import Progress
+from flask_solidloop.store.transactions import driver_of
 
 LINGER_SECONDS = 10.0
 """How long the connection stays open after the last viewer has left."""
@@ -98,7 +98,7 @@ class Listener:
 
     def _listen(self, connection: sa.Connection) -> None:
         connection.exec_driver_sql(f"LISTEN {live.CHANNEL}")
-        driver = cast("psycopg.Connection[Any]", connection.connection.dbapi_connection)
+        driver = driver_of(connection)
         for subscription in list(self._subscriptions.values()):
             subscription.notify()  # For what happened while nobody listened.
         try:

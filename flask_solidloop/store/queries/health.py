@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from datetime import timedelta
-from typing import Any, cast
+from typing import Any
 from uuid import uuid4
 
 import psycopg
@@ -13,6 +13,7 @@ from flask_solidloop.store.models import Loop, Message, last_reap, live_text
 from flask_solidloop.store.models.base import NOW, table_of
 from flask_solidloop.store.queries import leases, loops, queue
 from flask_solidloop.store.states import LoopStatus
+from flask_solidloop.store.transactions import driver_of
 
 OLDEST_VERSION = 15
 SLOW_TURN = timedelta(minutes=1)
@@ -48,19 +49,19 @@ def has_queue(connection: sa.Connection) -> bool:
 def is_behind_a_pooler(connection: sa.Connection) -> bool:
     """A pooler greets its clients with a process id of its own making."""
     pid: int = connection.execute(sa.func.pg_backend_pid()).scalar_one()
-    return pid != _driver(connection).info.backend_pid
+    return pid != driver_of(connection).info.backend_pid
 
 
 def prepares_statements(connection: sa.Connection) -> bool:
-    return _driver(connection).prepare_threshold is not None
+    return driver_of(connection).prepare_threshold is not None
 
 
 def keeps_statements_apart(ours: sa.Connection, other: sa.Connection) -> bool:
     """Whether a prepared statement stays with its client, and only with it. Both autocommit."""
-    name, line = f"solidloop_{uuid4().hex}", _driver(ours).pgconn
+    name, line = f"solidloop_{uuid4().hex}", driver_of(ours).pgconn
     line.prepare(name.encode(), b"SELECT")
     has_stayed = line.exec_prepared(name.encode(), None).status == psycopg.pq.ExecStatus.TUPLES_OK
-    with _driver(other).transaction():
+    with driver_of(other).transaction():
         seen = f"SELECT count(*) FROM pg_prepared_statements WHERE name = '{name}'"
         if has_strayed := other.exec_driver_sql(seen).scalar():
             other.exec_driver_sql(f"DEALLOCATE {name}")
@@ -72,7 +73,7 @@ def is_heard(listener: sa.Connection, speaker: sa.Connection, seconds: float) ->
     channel = f"solidloop_{uuid4().hex}"
     listener.exec_driver_sql(f"LISTEN {channel}")
     speaker.exec_driver_sql(f"NOTIFY {channel}")
-    notices = list(_driver(listener).notifies(timeout=seconds, stop_after=1))
+    notices = list(driver_of(listener).notifies(timeout=seconds, stop_after=1))
     listener.exec_driver_sql(f"UNLISTEN {channel}")
     return bool(notices)
 
@@ -112,10 +113,6 @@ def live_loops_of_others(connection: sa.Connection, agents: Collection[str]) -> 
 
 def _age(moment: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
     return sa.extract("epoch", NOW - moment)
-
-
-def _driver(connection: sa.Connection) -> "psycopg.Connection[Any]":
-    return cast("psycopg.Connection[Any]", connection.connection.dbapi_connection)
 
 
 def long_loop_lockers(connection: sa.Connection, seconds: float) -> Sequence[Any]:
